@@ -1,0 +1,1 @@
+"""Tables in, input signals and units."""

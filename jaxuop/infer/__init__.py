@@ -1,0 +1,1 @@
+"""Calibration: the fitting problem, its methods and its intervals."""

@@ -1,0 +1,160 @@
+"""Damped least squares (Levenberg-Marquardt), the one routine behind every fit.
+
+Given a NumPy start it loops in Python and compiles nothing. Given a JAX start it is a
+`lax.while_loop`, which runs under `jit` and `vmap`.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.sparse
+import scipy.sparse.linalg
+from jaxtyping import Array, Bool, Float, Int, PyTree
+
+Vector = Float[Array | np.ndarray, " unknowns"]
+Scalar = Float[Array | np.ndarray, ""] | float
+
+
+class Quadratic(NamedTuple):
+    """The Gauss-Newton model of a cost about one point."""
+
+    cost: Scalar
+    gradient: Vector
+    curvature: Any
+    """Dense, or with NumPy a SciPy sparse array."""
+
+
+class Search(NamedTuple):
+    """The best point so far, and the state of the search about it."""
+
+    x: Vector
+    evaluation: PyTree
+    weights: PyTree
+    model: Quadratic
+    damping: Scalar
+    radius: Scalar
+    steps: Int[Array | np.ndarray, ""] | int
+    converged: Bool[Array | np.ndarray, ""] | bool
+
+
+def sum_of_squares(x: Vector, evaluation: PyTree, weights: PyTree = None) -> Quadratic:
+    """Half the squared norm of the residual, for an evaluation `(residual, jacobian)`."""
+    residual, jacobian = evaluation
+    return Quadratic(residual @ residual / 2, jacobian.T @ residual, jacobian.T @ jacobian)
+
+
+def least_squares(
+    evaluate: Callable[[Any], PyTree],
+    start: Vector,
+    *,
+    quadratic: Callable[[Any, PyTree, PyTree], Quadratic] = sum_of_squares,
+    reweigh: Callable[[Any, PyTree, PyTree], PyTree] | None = None,
+    weights: PyTree = None,
+    bounds: tuple[Any, Any] = (-np.inf, np.inf),
+    max_change: float | None = None,
+    max_steps: int = 100,
+    step_tolerance: float = 1e-8,
+    cost_tolerance: float = 1e-10,
+    on_step: Callable[[Search], None] | None = None,
+) -> Search:
+    """Minimise a sum of squares over unknowns that are scaled to be of order one.
+
+    Args:
+        evaluate: The costly part. By default it returns `(residual, jacobian)` at `x`.
+        start: The first guess.
+        quadratic: Turns `(x, evaluation, weights)` into the cost and its derivatives.
+        reweigh: Returns new `weights` from `(x, evaluation, weights)` at each accepted point, for noise
+            levels or penalties that are learned along the way.
+        weights: Their first value.
+        bounds: Lower and upper limits on `x`.
+        max_change: The most that an unknown may move in one step. It makes the search a trust region,
+            which spends more linear solves and fewer evaluations.
+        max_steps: The most evaluations after the first.
+        step_tolerance: Stop when no unknown would move by more than this.
+        cost_tolerance: Stop when the cost would fall by less than this fraction.
+        on_step: Called with the search after each step, in the NumPy loop only.
+    """
+    traced = isinstance(start, jax.Array)
+    xp: Any = jnp if traced else np
+    loop = jax.lax.while_loop if traced else _while
+
+    def settle(x: Vector, evaluation: PyTree, weights: PyTree) -> tuple[Vector, PyTree, PyTree, Quadratic]:
+        weights = reweigh(x, evaluation, weights) if reweigh else weights
+        return x, evaluation, weights, quadratic(x, evaluation, weights)
+
+    def propose(search: Search) -> tuple[Scalar, Vector]:
+        x, (_, gradient, curvature) = search.x, search.model
+        free = ~(((x <= bounds[0]) & (gradient > 0)) | ((x >= bounds[1]) & (gradient < 0)))
+        size = xp.maximum(curvature.diagonal().max(), xp.finfo(x.dtype).tiny ** 0.5)
+
+        def damped(damping: Scalar) -> tuple[Scalar, Vector]:
+            step = _solve(curvature, damping * size, free, -gradient)
+            return damping, xp.clip(x + step, *bounds) - x
+
+        proposal = damped(search.damping)
+        if max_change is None:
+            return proposal
+        return loop(lambda p: abs(p[1]).max() > search.radius, lambda p: damped(2 * p[0]), proposal)
+
+    def advance(search: Search) -> Search:
+        damping, step = propose(search)
+        cost, gradient, curvature = search.model
+        length, expected = abs(step).max(), -step @ (gradient + curvature @ step / 2)
+        done = (length <= step_tolerance) | (abs(expected) <= cost_tolerance * abs(cost))
+        if not traced and done:
+            return search._replace(converged=True)
+        x = search.x + step
+        evaluation = evaluate(x)
+        trial = quadratic(x, evaluation, search.weights)
+        better = (trial.cost < cost) & xp.isfinite(trial.gradient).all()
+        gain = xp.where(better, (cost - trial.cost) / abs(expected), -1.0)
+
+        def accept() -> tuple:
+            return settle(x, evaluation, search.weights) if reweigh else (x, evaluation, search.weights, trial)
+
+        if traced:
+            best = jax.tree.map(lambda new, old: jnp.where(better, new, old), accept(), search[:4])
+        else:
+            best = accept() if better else search[:4]
+        if max_change is None:
+            radius = search.radius
+            damping = damping * xp.where(gain > 0.75, 0.2, xp.where(gain > 0.25, 0.7, xp.where(better, 2, 5)))
+        else:
+            radius = xp.where(gain > 0.25, xp.minimum(2 * search.radius, max_change), length / 3)
+            damping = damping / 1e3
+        damping = xp.maximum(damping, xp.finfo(x.dtype).eps)
+        search = Search(*best, damping, radius, search.steps + 1, done)
+        if on_step:
+            on_step(search)
+        return search
+
+    def unfinished(search: Search) -> Any:
+        return xp.logical_not(search.converged) & (search.steps < max_steps) & xp.isfinite(search.model.cost)
+
+    damping, radius = (1e-3, np.inf) if max_change is None else (1e-12, max_change)
+    with np.errstate(all="ignore"):  # A trial point may overflow, and is then refused.
+        first = settle(start, evaluate(start), weights)
+        scalars = (xp.asarray(value, start.dtype) for value in (damping, radius))
+        return loop(unfinished, advance, Search(*first, *scalars, xp.asarray(0), xp.asarray(False)))
+
+
+def _while(condition: Callable[[Any], Any], body: Callable[[Any], Any], state: Any) -> Any:
+    while condition(state):
+        state = body(state)
+    return state
+
+
+def _solve(curvature: Any, shift: Scalar, free: Any, target: Vector) -> Vector:
+    """Solve `(curvature + shift I) step = target` in the free unknowns; the others stay put."""
+    if scipy.sparse.issparse(curvature):
+        mask = scipy.sparse.diags_array(free.astype(float))
+        matrix = mask @ curvature @ mask + shift * scipy.sparse.eye_array(len(target))
+        return scipy.sparse.linalg.splu(matrix.tocsc()).solve(target * free)
+    xp: Any = jnp if isinstance(curvature, jax.Array) else np
+    matrix = curvature * xp.outer(free, free) + shift * xp.eye(len(target), dtype=target.dtype)
+    if xp is np:
+        return np.linalg.solve(matrix, target * free)
+    return jax.scipy.linalg.cho_solve(jax.scipy.linalg.cho_factor(matrix), target * free)

@@ -1,0 +1,42 @@
+"""Linearised uncertainty of a least-squares estimate, whatever was fitted."""
+
+import numpy as np
+import scipy.signal
+from jaxtyping import Float
+
+# Nearer to one, the lag-one estimate is too noisy for the variance that it implies to mean anything.
+_MAX_CORRELATION = 0.995
+
+
+def lag_one_correlation(residual: Float[np.ndarray, " samples"]) -> float:
+    """The correlation of neighbouring residuals, corrected for its downward bias in short records."""
+    count, power = len(residual), residual @ residual
+    if count < 8 or not power > 0:
+        return 0.0
+    raw = residual[1:] @ residual[:-1] / power
+    return float(np.clip(raw + (1 + 4 * raw) / count, 0, _MAX_CORRELATION))
+
+
+def gradient_covariance(
+    jacobian: Float[np.ndarray, "samples unknowns"], correlation: float
+) -> Float[np.ndarray, "unknowns unknowns"]:
+    """The covariance of `jacobian.T @ noise` for unit noise with the given lag-one correlation."""
+    past = np.asarray(scipy.signal.lfilter([1.0], [1.0, -correlation], jacobian, axis=0))
+    one_sided = jacobian.T @ past
+    return one_sided + one_sided.T - jacobian.T @ jacobian
+
+
+def covariance(
+    curvature: Float[np.ndarray, "unknowns unknowns"], scatter: Float[np.ndarray, "unknowns unknowns"]
+) -> Float[np.ndarray, "unknowns unknowns"]:
+    """The sandwich covariance of an estimate, from its cost's curvature and its gradient's covariance.
+
+    A direction that the data do not fix gets a huge variance, where a pseudo-inverse would give it none.
+    """
+    size = np.sqrt(np.where(curvature.diagonal() > 0, curvature.diagonal(), 1.0))
+    scale = np.outer(size, size)
+    ridge = 1e-13 * np.eye(len(size))
+    inverse = np.linalg.inv(curvature / scale + ridge)
+    excess = inverse @ ((scatter - curvature) / scale) @ inverse
+    # Rounding in a direction with no information must not make its variance small or negative.
+    return (inverse + excess if (excess.diagonal() > -0.9 * inverse.diagonal()).all() else inverse) / scale

@@ -1,0 +1,1 @@
+"""Equations only: kinetics, sorption and the units built from them."""

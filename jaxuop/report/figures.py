@@ -1,0 +1,32 @@
+"""What every plot shares. matplotlib is imported only when a figure is made."""
+
+import math
+from collections.abc import Hashable
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+
+def plain(text: Hashable) -> str:
+    """A user's text as a label that matplotlib will not read as mathematics."""
+    return str(text).replace("$", r"\$")
+
+
+def panels(count: int, columns: int = 3, share_x: bool = False) -> tuple["Figure", list["Axes"]]:
+    """A figure with `count` panels, row by row."""
+    import matplotlib.pyplot as plt
+
+    columns = min(columns, count)
+    rows = math.ceil(count / columns)
+    size = (max(4.4 * columns, 7.0), max(2.6 * rows, 3.6))
+    figure = plt.figure(figsize=size, layout="constrained")
+    axes: list[Axes] = []
+    for place in range(1, count + 1):
+        axes.append(figure.add_subplot(rows, columns, place, sharex=axes[0] if axes and share_x else None))
+        axes[-1].spines[["top", "right"]].set_visible(False)
+    # Left open, a notebook would show the returned figure twice.
+    if "inline" in plt.get_backend():
+        plt.close(figure)
+    return figure, axes
