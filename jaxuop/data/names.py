@@ -4,13 +4,20 @@ import difflib
 import re
 from collections.abc import Hashable, Iterable
 
-_LABEL_WITH_UNIT = re.compile(r"(?P<name>.*?)\s*\[(?P<unit>[^\[\]]*)\]\s*")
+_SQUARE_UNIT = re.compile(r"(?P<name>.*)\[(?P<unit>[^\[\]]*)\]\s*", re.DOTALL)
+# A number in round brackets, as in `S_S(0)`, belongs to the name.
+_ROUND_UNIT = re.compile(r"(?P<name>.+?)\((?![\d\s.]+\))(?P<unit>(?:[^()]|\([^()]*\))*)\)\s*", re.DOTALL)
 
 
 def split_label(label: Hashable) -> tuple[str, str | None]:
-    """Split `Q [m3/h]` into its name and its unit, which is None where the label has none."""
-    found = _LABEL_WITH_UNIT.fullmatch(str(label))
-    return (found["name"], found["unit"].strip() or None) if found else (str(label), None)
+    """Split `Q [m3/h]` or `Q (m3/h)` into its name and its unit, which is None where the label has none."""
+    found = _SQUARE_UNIT.fullmatch(str(label)) or _ROUND_UNIT.fullmatch(str(label))
+    return (found["name"].rstrip(), found["unit"].strip() or None) if found else (str(label), None)
+
+
+def join_label(name: str, unit: str | None) -> str:
+    """The label `Q [m3/h]`, from its name and its unit."""
+    return f"{name} [{unit}]" if unit else name
 
 
 def loosely(name: str) -> str:
@@ -22,9 +29,11 @@ def match(name: str, labels: Iterable[str]) -> str | None:
     """The label that means `name`: an exact match first, then a loose one. Units are set aside."""
     names = [(label, split_label(label)[0]) for label in labels]
     found = [label for label, bare in names if name in (label, bare)]
-    found = found or [label for label, bare in names if loosely(bare) == loosely(name)]
+    found = found or [label for label, bare in names if loosely(name) in (loosely(label), loosely(bare))]
     if len(found) > 1:
-        raise ValueError(f"{name!r} is ambiguous: it could be any of {found}. Keep one, or rename the others.")
+        raise ValueError(
+            f"{name!r} is ambiguous: it could be any of {found}. Keep one, or rename the others."
+        )
     return found[0] if found else None
 
 
