@@ -5,6 +5,10 @@ from typing import Any
 
 # Each public name, and the module that defines it.
 _EXPORTS = {
+    "LSTM": "baselines",
+    "LaggedMLP": "baselines",
+    "MLP": "baselines",
+    "Schedule": "training",
     "Chain": "chain",
 }
 _EXTRA = {"optuna", "shap", "sklearn", "xgboost"}

@@ -1,0 +1,190 @@
+"""Flax NNX networks that map a window of rows to one row of outputs.
+
+A trained network is plain data: an `Architecture` and one flat vector of weights. Networks compute in
+float32, which is twice as fast as float64 and far finer than their errors.
+"""
+
+import functools
+import itertools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jaxtyping import Array, Float
+
+Windows = Float[Array | np.ndarray, "batch length inputs"]
+Outputs = Float[Array, "batch outputs"]
+Weights = Float[Array | np.ndarray, " weights"]
+Hidden = Float[Array, "batch width"]
+State = tuple[Hidden, Hidden]
+
+_HEADS = 2
+_CHUNK = 1024
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """The kind and size of a network.
+
+    Attributes:
+        kind: "dense", "rnn", "lstm" or "transformer".
+        length: Rows in a window, oldest first.
+        inputs: Columns in a row.
+        outputs: Values predicted from each window.
+        width: Units in a hidden layer.
+        depth: Hidden layers.
+    """
+
+    kind: str
+    length: int
+    inputs: int
+    outputs: int
+    width: int
+    depth: int
+
+
+class Dense(nnx.Module):
+    """A multilayer perceptron on the flattened window."""
+
+    def __init__(self, size: Architecture, rngs: nnx.Rngs) -> None:
+        widths = [size.length * size.inputs, *[size.width] * size.depth]
+        self.layers = nnx.List([nnx.Linear(*pair, rngs=rngs) for pair in itertools.pairwise(widths)])
+        self.head = nnx.Linear(size.width, size.outputs, rngs=rngs)
+
+    def __call__(self, windows: Windows) -> Outputs:
+        hidden = jnp.reshape(windows, (len(windows), -1))
+        for layer in self.layers:
+            hidden = jax.nn.silu(layer(hidden))
+        return self.head(hidden)
+
+
+class ElmanCell(nnx.Module):
+    """The plain recurrent cell, which passes its memory on untouched."""
+
+    def __init__(self, inputs: int, width: int, rngs: nnx.Rngs) -> None:
+        self.mix = nnx.Linear(inputs + width, width, rngs=rngs)
+
+    def __call__(self, state: State, row: Float[Array, "batch inputs"]) -> tuple[State, Hidden]:
+        hidden = jnp.tanh(self.mix(jnp.concatenate([row, state[0]], axis=1)))
+        return (hidden, state[1]), hidden
+
+
+class LSTMCell(nnx.Module):
+    """The long short-term memory cell, with all four gates in one matrix product."""
+
+    def __init__(self, inputs: int, width: int, rngs: nnx.Rngs) -> None:
+        self.mix = nnx.Linear(inputs + width, 4 * width, rngs=rngs)
+
+    def __call__(self, state: State, row: Float[Array, "batch inputs"]) -> tuple[State, Hidden]:
+        hidden, memory = state
+        admit, keep, fresh, emit = jnp.split(self.mix(jnp.concatenate([row, hidden], axis=1)), 4, axis=1)
+        # The offset makes an untrained cell remember.
+        memory = nnx.sigmoid(keep + 1) * memory + nnx.sigmoid(admit) * jnp.tanh(fresh)
+        hidden = nnx.sigmoid(emit) * jnp.tanh(memory)
+        return (hidden, memory), hidden
+
+
+class Recurrent(nnx.Module):
+    """Stacked recurrent layers, many to one."""
+
+    def __init__(self, size: Architecture, rngs: nnx.Rngs) -> None:
+        cell = LSTMCell if size.kind == "lstm" else ElmanCell
+        inputs = [size.inputs, *[size.width] * (size.depth - 1)]
+        self.cells = nnx.List([cell(count, size.width, rngs) for count in inputs])
+        self.head = nnx.Linear(size.width, size.outputs, rngs=rngs)
+
+    def __call__(self, windows: Windows) -> Outputs:
+        rows = jnp.swapaxes(windows, 0, 1)
+        zero = jnp.zeros((len(windows), self.head.in_features), rows.dtype)
+        for cell in self.cells:
+            _, rows = jax.lax.scan(cell.__call__, (zero, zero), rows)
+        return self.head(rows[-1])
+
+
+class AttentionBlock(nnx.Module):
+    """Attention and a perceptron, each added to the rows that it reads."""
+
+    def __init__(self, width: int, rngs: nnx.Rngs) -> None:
+        self.norms = nnx.List([nnx.LayerNorm(width, rngs=rngs) for _ in range(2)])
+        self.attend = nnx.MultiHeadAttention(
+            _HEADS, width, _HEADS * math.ceil(width / _HEADS), decode=False, keep_rngs=False, rngs=rngs
+        )
+        self.widen = nnx.Linear(width, 2 * width, rngs=rngs)
+        self.narrow = nnx.Linear(2 * width, width, rngs=rngs)
+
+    def __call__(
+        self, rows: Float[Array, "batch length width"], last: int
+    ) -> Float[Array, "batch last width"]:
+        normed = self.norms[0](rows)
+        rows = rows[:, -last:] + self.attend(normed[:, -last:], normed)
+        return rows + self.narrow(jax.nn.silu(self.widen(self.norms[1](rows))))
+
+
+class Transformer(nnx.Module):
+    """An encoder with learned positions, read out at the newest row."""
+
+    def __init__(self, size: Architecture, rngs: nnx.Rngs) -> None:
+        self.embed = nnx.Linear(size.inputs, size.width, rngs=rngs)
+        self.positions = nnx.Param(jnp.zeros((1, size.length, size.width), jnp.float32))
+        self.blocks = nnx.List([AttentionBlock(size.width, rngs) for _ in range(size.depth)])
+        self.head = nnx.Linear(size.width, size.outputs, rngs=rngs)
+
+    def __call__(self, windows: Windows) -> Outputs:
+        rows = self.embed(jnp.asarray(windows)) + self.positions[...]
+        for block in self.blocks:
+            # Nothing reads the last block's older rows.
+            rows = block(rows, last=1 if block is self.blocks[-1] else rows.shape[1])
+        return self.head(rows[:, 0])
+
+
+_KINDS = {"dense": Dense, "rnn": Recurrent, "lstm": Recurrent, "transformer": Transformer}
+
+
+@functools.cache
+def _outline(architecture: Architecture) -> tuple[nnx.GraphDef, nnx.State]:
+    """The network's structure and the shapes of its weights, with nothing computed."""
+    return nnx.split(nnx.eval_shape(lambda: _KINDS[architecture.kind](architecture, nnx.Rngs(0))))
+
+
+def assemble(architecture: Architecture, weights: Weights) -> Callable[[Windows], Outputs]:
+    """The NNX module that holds these weights."""
+    graph, state = _outline(architecture)
+    leaves, tree = jax.tree.flatten(state)
+    parts = jnp.split(weights, np.cumsum([leaf.size for leaf in leaves])[:-1])
+    return nnx.merge(
+        graph, tree.unflatten(p.reshape(leaf.shape) for p, leaf in zip(parts, leaves, strict=True))
+    )
+
+
+def initial_weights(architecture: Architecture, random: np.random.Generator) -> Weights:
+    """LeCun's initial weights. NumPy draws them, as JAX would compile a program for each shape."""
+
+    def draw(path: tuple, leaf: jax.ShapeDtypeStruct) -> np.ndarray:
+        name = jax.tree_util.keystr(path)
+        if "bias" in name or "scale" in name:
+            return np.full(leaf.size, float("scale" in name))
+        return random.normal(
+            0, architecture.width**-0.5 if leaf.ndim > 2 else leaf.shape[0] ** -0.5, leaf.size
+        )
+
+    leaves = jax.tree.leaves_with_path(_outline(architecture)[1])
+    return np.concatenate([draw(*leaf) for leaf in leaves], dtype=np.float32)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _evaluate(architecture: Architecture, weights: Weights, windows: Windows) -> Outputs:
+    return assemble(architecture, weights)(windows)
+
+
+def evaluate(
+    architecture: Architecture, weights: Weights, windows: Windows
+) -> Float[np.ndarray, "batch outputs"]:
+    """The network's outputs, in chunks of one size so that a new record length compiles nothing."""
+    padded = np.zeros((max(math.ceil(len(windows) / _CHUNK), 1) * _CHUNK, *windows.shape[1:]), np.float32)
+    padded[: len(windows)] = windows
+    chunks = [_evaluate(architecture, weights, chunk) for chunk in np.split(padded, len(padded) // _CHUNK)]
+    return np.concatenate(chunks, dtype=float)[: len(windows)]
