@@ -200,7 +200,7 @@ def _build_object(kind: Any, stored: dict[str, Any]) -> Any:
     values = defaults | stored
     if differing := (set(stored) - set(names)) | (set(required) - set(values)):
         raise ValueError(
-            f"the stored {kind.__name__} differs from this one in the fields {sorted(differing)}. "
+            f"the stored {kind!r} differs from this one in the fields {sorted(differing)}. "
             "Use the class that saved it, or upgrade jaxuop"
         )
     if isinstance(kind, type) and issubclass(kind, tuple):
