@@ -2,6 +2,7 @@
 
 import argparse
 import tempfile
+import time
 import warnings
 import zipfile
 from functools import partial
@@ -28,7 +29,14 @@ def files(folder, rows):
     yield "european", path, {"sep": ";", "decimal": ",", "parse_dates": True, "dayfirst": True}
     frame.iloc[500::1000, 2] = np.nan
     frame.to_csv(path, na_rep="Bad")
-    yield "with_bad_cells", path, {"parse_dates": True, "na_values": ["Bad"]}
+    yield "with_bad_cells", path, {"parse_dates": True}
+
+
+def with_pandas(path, options):
+    frame = pd.read_csv(path, index_col=0, **options)
+    for name in frame.select_dtypes(exclude="number"):
+        frame[name] = pd.to_numeric(frame[name], errors="coerce")
+    return frame
 
 
 def refusal(path):
@@ -47,13 +55,23 @@ def main():
         for name, path, options in files(Path(folder), rows):
             _, cold = timed(partial(uop.read, path))
             ours, warm = timed(partial(uop.read, path), 2)
-            theirs, plain = timed(partial(pd.read_csv, path, index_col=0, **options), 2)
-            same = np.array_equal(ours, theirs, equal_nan=True) and ours.index.equals(theirs.index)
-            report(f"read/{name}", cold_s=cold, warm_s=warm, pandas_s=plain, ratio=warm / plain, same=same)
+            _, wall = timed(partial(uop.read, path), 2, time.perf_counter)
+            _, plain_wall = timed(partial(with_pandas, path, options), 2, time.perf_counter)
+            theirs, plain = timed(partial(with_pandas, path, options), 2)
+            same = ours.equals(theirs)
+            report(
+                f"read/{name}",
+                cold_s=cold,
+                warm_s=warm,
+                pandas_s=plain,
+                ratio=warm / plain,
+                wall_ratio=wall / plain_wall,
+                same=same,
+            )
         path = Path(folder, "large.xlsx")
-        with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
-            with archive.open("xl/worksheets/sheet1.xml", "w") as sheet:
-                sheet.writelines([b" " * 10**6] * 2000)
+        archive = zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, compresslevel=1)
+        with archive, archive.open("xl/worksheets/sheet1.xml", "w") as sheet:
+            sheet.writelines([b" " * 10**6] * 2000)
         message, seconds = timed(partial(refusal, path))
         report("read/refusal", file_mb=path.stat().st_size / 1e6, seconds=seconds, message=message)
 

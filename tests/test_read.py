@@ -278,3 +278,13 @@ def test_outside_data_match_pandas_with_each_layout_spelled_out(shared):
         read(damaged)
     with pytest.raises(ValueError, match=r"line 998: '30\.044\.50'"):
         read(damaged, header=["t", *"abcdefghijklmn", "Q", *"uvwxyz"])
+
+
+@pytest.mark.parametrize("header", ["t,Q [m3/h]", 'Plant "B", 6" main\n\nt,"Q\n[m3/h]"', 't,"Q\n[m3/h]"'])
+def test_a_file_large_enough_to_be_read_in_pieces(reading, header):
+    rows = [f"{t},{t + 0.123456789}" for t in range(300_000)]
+    rows[-2] = "299998,défaut"
+    line = 300_000 + header.count("\n")
+    with pytest.warns(UserWarning, match=rf"'défaut' \(line {line}\)"):
+        frame = reading("\n".join([header, *rows]), "cp1252" if "\n" not in header else "utf-8")
+    np.testing.assert_allclose(frame["Q [m3/h]"].fillna(299998.1), np.arange(300_000), atol=0.2)

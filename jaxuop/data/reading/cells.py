@@ -1,5 +1,6 @@
 """What the text of one cell looks like."""
 
+import functools
 import re
 import unicodedata
 
@@ -29,6 +30,7 @@ def tidy(cell: object) -> str:
     return unicodedata.normalize("NFKC", str(cell)).replace("\u2212", "-").strip()
 
 
+@functools.lru_cache(maxsize=4096)  # The cells of a file's head are read several times.
 def readings(text: str) -> dict[str, float]:
     """The number that `text` spells, by each decimal mark under which it spells one."""
     return {

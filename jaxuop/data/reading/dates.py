@@ -170,13 +170,13 @@ def _clock_change(moments: pd.Series) -> int | None:
                 return int(line)  # pyright: ignore[reportArgumentType]
     days = np.arange(ordered[0].astype("M8[D]"), ordered[-1].astype("M8[D]") + 1)
     sundays = days[np.is_busday(days, weekmask="Sun")]
-    edges = np.searchsorted(ordered, np.add.outer(sundays, hour * np.arange(6)))
-    counts, months = np.diff(edges), pd.Series(sundays).dt.month
+    edges = np.array([ordered.searchsorted(sundays + at * hour) for at in range(6)])
+    counts, months = np.diff(edges, axis=0).T, pd.Series(sundays).dt.month
     for changed in (1, 2):
         usual = counts[:, changed - 1]
         regular = (usual > 0) & (counts[:, changed + 1] == usual) & (counts[:, changed + 2] == usual)
         lost = months.isin((3, 9, 10)).to_numpy() & (counts[:, changed] == 0)
         repeated = months.isin((4, 10, 11)).to_numpy() & (counts[:, changed] == 2 * usual)
-        for place in edges.T[changed][regular & (lost | repeated)]:
-            return int(moments.index[np.argmax(values == ordered[place])])  # pyright: ignore[reportArgumentType]
+        for place in edges[changed][regular & (lost | repeated)]:
+            return moments.index.to_numpy()[values == ordered[place]][0]
     return None

@@ -91,10 +91,9 @@ def _numbered_units(row: list[str], values: set[int]) -> bool:
 
 def _holds_units(row: list[str]) -> bool:
     cells = [cell for cell in row if cell]
-    # Beside the time `t`, single letters such as C and Y are names.
-    known = [
-        cell for cell in cells if (len(cell) > 1 or not {"t", "T"} & set(cells)) and is_unit(_bare(cell))
-    ]
+    # `C (mg/L)` is a label, and beside the time `t` a single letter is a name.
+    label = r"\w+ ?\(|.$" if {"t", "T"} & set(cells) else r"\w+ ?\("
+    known = [cell for cell in cells if not re.match(label, cell) and is_unit(_bare(cell))]
     unmistakable = any(re.search(r"[/%°\[(]", cell) for cell in known) or all(
         map(_BRACKETED.fullmatch, cells)
     )

@@ -73,7 +73,7 @@ def lift_unit(label: str, cells: Cells) -> tuple[str, Cells]:
     if len(units) != 1 or (stated not in units if stated else bare_numbers or not is_unit(*units)):
         return label, cells
     # A lone capital is likelier to be part of a name, as in `2A`.
-    if not stated and re.fullmatch("[A-Z]", min(units)):
+    if not stated and (re.fullmatch("[A-Z]", min(units)) or 2 * len(parts) < len(cells.spelled)):
         return label, cells
     spelled = cells.spelled | {text: readings(found[1]) for text, found in parts.items() if found[2] in units}
     return join_label(name, *units), cells._replace(spelled=spelled)

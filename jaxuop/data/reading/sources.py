@@ -2,6 +2,7 @@
 
 import csv
 import datetime
+import functools
 import io
 import itertools
 import re
@@ -12,6 +13,7 @@ from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from ..archives import check_unpacked_size
@@ -24,7 +26,8 @@ MAX_ROWS = 20_000_000
 MAX_CELLS = 500_000_000
 MAX_WORKBOOK_CELLS = 50_000_000
 
-_HEAD_ROWS = 200
+_HEAD_ROWS = 120
+_BLOCK = 2**20
 # Commas and spaces also occur inside numbers and dates, so they must explain more to be chosen.
 _SEPARATOR_WEIGHTS = {"\t": 1.0, ";": 1.0, "|": 1.0, ",": 0.9, " ": 0.4}
 
@@ -62,29 +65,38 @@ def _check_limit(count: int, limit: int, things: str) -> None:
 def _delimited(path: Path, separator: str | None, encoding: str | None) -> Grid:
     from bs4.dammit import UnicodeDammit
 
-    encodings = [encoding] if encoding else ["utf-8", "windows-1252"]
-    text = UnicodeDammit(path.read_bytes(), user_encodings=encodings).unicode_markup or ""
-    if "\0" in text[:1000]:
+    sample, line_end, line_count = _survey(path)
+    decoded = UnicodeDammit(sample, user_encodings=[encoding] if encoding else ["utf-8", "windows-1252"])
+    top = (decoded.unicode_markup or "")[:_BLOCK]
+    if "\0" in top[:1000]:
         raise ValueError("it is neither text nor an .xlsx workbook. If it is text, give its encoding=.")
-    if "\n" not in text:
-        text = text.replace("\r", "\n")
-    line_count = text.count("\n")
-    _check_limit(line_count, MAX_ROWS, "rows")
-    lines = list(itertools.islice(io.StringIO(text[:1_000_000], newline=""), _HEAD_ROWS))
-    data = text.encode()
+    lines = list(itertools.islice(io.StringIO(top, newline=""), _HEAD_ROWS))
     separator = separator or max(_SEPARATOR_WEIGHTS, key=lambda choice: _values_found(lines, choice))
     head, line_ends = _split(lines, separator)
+    # Given the path rather than a stream, pandas reads on several threads.
+    parse = functools.partial(
+        pd.read_csv,
+        path.resolve(),
+        sep=r"\s+" if separator == " " else separator,
+        encoding=decoded.original_encoding,
+        lineterminator="\r" if line_end == b"\r" else None,
+        compression=None,
+        keep_default_na=False,
+        na_values=["", "NaN", "nan"],
+        skip_blank_lines=False,
+        skipinitialspace=f"{separator} " in top,
+    )
 
     def body(start: int, mark: str | None, as_text: Collection[int]) -> pd.DataFrame:
-        skipped = lines[: line_ends[start - 1]] if start else []
         width = max(map(len, head))
+        types: Any = dict.fromkeys(as_text, object)
         while True:
             _check_limit(line_count * width, MAX_CELLS, "cells")
-            stream = io.BytesIO(data)
-            stream.seek(len("".join(skipped).encode()))
             try:
-                frame = _parse(stream, separator, width, mark, as_text)
-                return frame.set_axis(frame.index + len(skipped) + 1)
+                with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
+                    # With no mark yet, only whole numbers are parsed.
+                    frame = parse(skiprows=start, names=range(width), dtype=types, decimal=mark or "\x01")
+                return frame.set_axis(frame.index + [0, *line_ends][start] + 1)
             except pd.errors.ParserError as error:
                 # A note far down may hold more separators than any row of the head.
                 if not (wider := re.search(r"saw (\d+)", str(error))):
@@ -94,21 +106,18 @@ def _delimited(path: Path, separator: str | None, encoding: str | None) -> Grid:
     return Grid(head, body, separator)
 
 
-def _parse(
-    stream: io.BytesIO, separator: str, width: int, mark: str | None, as_text: Collection[int]
-) -> pd.DataFrame:
-    with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
-        return pd.read_csv(
-            stream,
-            sep=r"\s+" if separator == " " else separator,
-            names=range(width),
-            dtype=dict.fromkeys(as_text, object),  # pyright: ignore[reportArgumentType]
-            decimal=mark or "\x01",  # With no mark yet, only whole numbers are parsed.
-            keep_default_na=False,
-            na_values=["", "NaN", "nan"],
-            skip_blank_lines=False,
-            skipinitialspace=True,
-        )
+def _survey(path: Path) -> tuple[bytes, bytes, int]:
+    """As much of a text file as its encoding matters to, the byte that ends its lines, and their count."""
+    with path.open("rb") as file:
+        line_end = b"\n" if b"\n" in file.read(_BLOCK) else b"\r"
+        file.seek(0)
+        count, extent = 0, _BLOCK
+        while block := file.read(_BLOCK):
+            count += int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord(line_end)))
+            _check_limit(count, MAX_ROWS, "rows")
+            extent = extent if block.isascii() else file.tell()
+        file.seek(0)
+        return file.read(extent), line_end, count
 
 
 def _split(lines: list[str], separator: str) -> tuple[list[list[str]], list[int]]:

@@ -36,12 +36,13 @@ def read_table(grid: Grid, layout: Layout, options: Options) -> tuple[pd.DataFra
     samples = [[row[c] if c < len(row) else "" for row in top] for c in range(len(labels))]
     if len(labels) > max(map(len, grid.head)):
         raise ValueError(f"header= has {len(labels)} names, but the file has fewer columns.")
+    kinds = list(map(kind_of, samples))
     if isinstance(options.time, bool):
-        places = find_time(labels, samples) if options.time else []
+        places = find_time(labels, samples, kinds) if options.time else []
     else:
         names = [options.time] if isinstance(options.time, str) else options.time
         places = [locate(name, "time", labels, layout.labels) for name in names]
-    kinds = list(map(kind_of, samples))
+
     if places and (options.date_format or len(places) > 1):
         kinds[places[0]] = "date"
     spelled_time = places if places and kinds[places[0]] in ("date", "clock") else []

@@ -23,9 +23,8 @@ def kind_of(cells: list[str]) -> str:
     return max(counts, key=counts.__getitem__) if 3 * max(counts.values()) >= len(texts) > 0 else "text"
 
 
-def find_time(labels: list[str], samples: list[list[str]]) -> list[int]:
+def find_time(labels: list[str], samples: list[list[str]], kinds: list[str]) -> list[int]:
     """The column that holds the time, or the two that hold the date and the time of day."""
-    kinds = list(map(kind_of, samples))
     dates, clocks, numbers = (
         [c for c, k in enumerate(kinds) if k == kind] for kind in ("date", "clock", "number")
     )
