@@ -1,0 +1,167 @@
+"""Tracer curves: their clock, their baselines and moments, and whether they can be fitted at all."""
+
+import datetime
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float
+
+from ...data.names import split_label
+from ...data.units import conversion
+from .convolution import Times, median
+
+# A record may end at up to this share of its peak.
+_TAIL = 0.1
+
+
+class TransitClock(NamedTuple):
+    """What the numeric times count: the unit of the first downstream index, or days from `origin`."""
+
+    unit: str | None
+    origin: pd.Timestamp | None
+
+    @classmethod
+    def of(cls, index: pd.Index) -> "TransitClock":
+        if isinstance(index, pd.DatetimeIndex):
+            return cls("d", index.min().normalize())  # pyright: ignore[reportAttributeAccessIssue]
+        return cls("d" if index.dtype.kind == "m" else split_label(index.name)[1], None)
+
+    def numbers(self, index: Any, role: str) -> Times:
+        """An index's times on this clock."""
+        dated = index.dtype.kind == "M"
+        if dated != (self.origin is not None) or (dated and (index.tz is None) != (self.origin.tz is None)):  # pyright: ignore
+            raise ValueError(
+                f"The times of {role} are {index.dtype}, unlike the others. Give all as numbers, or all as "
+                "datetimes with a time zone, or all without."
+            )
+        if index.dtype.kind in "mM":
+            days = np.asarray((index - self.origin if dated else index) / pd.Timedelta(days=1))
+            return days * conversion("t [d]", self.unit)[0]
+        if index.dtype.kind not in "fiu":
+            raise ValueError(f"The index of {role} holds {index.dtype}. Index it by numbers or datetimes.")
+        return np.asarray(index, float) * conversion(index.name, self.unit)[0]
+
+    def times(self, numbers: Any) -> Any:
+        """Numbers on this clock as the user's kind of time."""
+        if self.origin is None:
+            return numbers
+        return self.origin + pd.to_timedelta(numbers, unit="D").round("ms")
+
+    def day(self) -> float | None:
+        """The length of a day, if the unit is known."""
+        return conversion("t [d]", self.unit)[0] if self.unit else None
+
+
+class Curve(NamedTuple):
+    """One sensor's record of one release. A pulse has a single time and no values."""
+
+    t: Times
+    excess: Float[np.ndarray, " samples"]
+    """The values above the baseline."""
+    baseline: float
+    quiet: int
+    """How many samples from the start gave the baseline."""
+    height: float
+    onset: float
+    area: float
+    mean: float
+    variance: float
+    missing: int = 0
+
+    @property
+    def is_pulse(self) -> bool:
+        return len(self.t) == 1
+
+
+def pulse(time: Any, area: float, clock: TransitClock, role: str) -> Curve:
+    """A release that is over in an instant."""
+    if not isinstance(time, int | float | np.number | datetime.datetime | np.datetime64 | str):
+        raise ValueError(f"{role} is a {type(time).__name__}. Give a pandas Series, or the time of a pulse.")
+    t = clock.numbers(pd.Index([pd.Timestamp(time) if isinstance(time, str) else time]), role)
+    return Curve(t, np.zeros(0), 0.0, 0, np.nan, t[0], area, t[0], 0.0)
+
+
+def measured(series: Any, clock: TransitClock, unit: str | None, role: str, whole: bool = True) -> Curve:
+    """A Series as a curve, refused if it is flat or, when it must be `whole`, cut off."""
+    if not isinstance(series, pd.Series):
+        raise ValueError(f"{role} is a {type(series).__name__}. Give a pandas Series, such as frame['dye'].")
+    factor, offset = conversion(series.name, unit)
+    t, values = clock.numbers(series.index, role), series.to_numpy(float) * factor + offset
+    known = np.isfinite(t + values)
+    if not known.all():
+        t, values = t[known], values[known]
+    if (t[1:] < t[:-1]).any():
+        order = np.argsort(t, kind="stable")
+        t, values = t[order], values[order]
+    if len(t) < 3 or t[0] == t[-1]:
+        raise ValueError(f"{role} has {len(t)} usable samples. Give the whole curve.")
+
+    smooth, noise = smoothed(values), _noise(values)
+    blur = noise / np.sqrt(len(values) - len(smooth) + 1)
+    start, end, top = smooth[0], smooth[-1], smooth.max()
+    level = min(start, end)
+    if not top - level > max(7 * blur, 1e-12 * abs(top)) or top - level < level - smooth.min():
+        raise ValueError(
+            f"{role} is flat: no peak stands out from its baseline of {level:.4g} and its noise of {noise:.2g}. "
+            "Check the column, and that the record starts before the tracer and ends after it."
+        )
+    margin = _TAIL * (top - level) + 4 * blur
+    if whole and end - start > margin:
+        raise ValueError(
+            f"{role} is cut off before its tail: it ends at {(end - start) / (top - start):.0%} of its peak. "
+            f"Give a record that falls back below {_TAIL:.0%}."
+        )
+    baseline, quiet = float(end), 0
+    if start - end <= margin:
+        quiet = max(int((smooth > start + 4 * blur + 0.01 * (top - start)).argmax()) * 2 // 3, 1)
+        baseline = median(values[:quiet])
+    if values[0] == 0 or values[-1] == 0:
+        baseline = 0.0 if values.min() == 0 else baseline
+    excess, height = values - baseline, top - baseline
+
+    # Moments over the peak alone, where the noise of a long baseline cannot swamp them.
+    above = np.flatnonzero(smooth > baseline + max(0.01 * height, min(4 * blur, 0.5 * height)))
+    peak = slice(max(above[0] - 1, 0), above[-1] + 2 + len(values) - len(smooth))
+    middles, tracer = (t[peak][1:] + t[peak][:-1]) / 2, np.maximum(excess[peak], 0)
+    masses = (t[peak][1:] - t[peak][:-1]) * (tracer[1:] + tracer[:-1]) / 2
+    area = masses.sum()
+    mean = masses @ middles / area
+    onset = t[int((smooth > baseline + _TAIL * height).argmax()) + (len(values) - len(smooth)) // 2]
+    variance = masses @ (middles - mean) ** 2 / area
+    return Curve(t, excess, baseline, quiet, height, onset, area, mean, variance, len(known) - len(t))
+
+
+def smoothed(values: Float[np.ndarray, " samples"]) -> Float[np.ndarray, " fewer"]:
+    """A moving average over a two-hundredth of the record."""
+    window = len(values) // 200 + 1
+    if window == 1:
+        return values
+    sums = np.concatenate([[0.0], np.cumsum(values - values[0])])
+    return (sums[window:] - sums[:-window]) / window + values[0]
+
+
+def _noise(values: Float[np.ndarray, " samples"]) -> float:
+    """The noise of one sample, from third differences, which a smooth peak hardly moves."""
+    if len(values) < 12:
+        return 0.0
+    return median(abs(values[3:] - values[:-3] - 3 * (values[2:-1] - values[1:-2]))) / (0.6745 * 20**0.5)
+
+
+def check_pair(upstream: Curve, downstream: Curve, which: str) -> None:
+    """Refuse a release whose curves cannot be cause and effect."""
+    if downstream.mean <= upstream.mean + 1e-9 * abs(upstream.mean):
+        raise ValueError(
+            f"The downstream curve{which} passes {upstream.mean - downstream.mean:.3g} before the upstream "
+            "one, not after it. They may be swapped, or on different clocks: the order is "
+            "transit(upstream, downstream)."
+        )
+    if len(downstream.t) < 8:
+        raise ValueError(
+            f"The downstream curve{which} has {len(downstream.t)} samples. A fit needs at least 8."
+        )
+    # A dosing schedule, which ends at exactly zero, may start at full strength.
+    if not (upstream.is_pulse or upstream.quiet or upstream.baseline == 0):
+        raise ValueError(
+            f"The upstream curve{which} is cut off before its rise. Start its record at the baseline."
+        )
