@@ -1,11 +1,43 @@
 """Calibrate and forecast water-treatment units from a few noisy sensors."""
 
+import importlib
+from types import ModuleType
+
 from .data.reading import read
 from .infer.transit import transit
+from .physics.asm1 import ASM1
+from .physics.formula import inhibition, monod
+from .physics.kinetics import Decay, Kinetics
+from .physics.parameters import parameter
+from .physics.tank import Tank
 from .report.export import export
 from .report.storage import load
 from .settings import configure_jax
+from .solve.run import Run
+from .solve.simulate import simulate, steady_state
 
 configure_jax()
 
-__all__ = ["export", "load", "read", "transit"]
+__all__ = [
+    "ASM1",
+    "Decay",
+    "Kinetics",
+    "Run",
+    "Tank",
+    "export",
+    "inhibition",
+    "load",
+    "monod",
+    "parameter",
+    "read",
+    "simulate",
+    "steady_state",
+    "transit",
+]
+
+
+def __getattr__(name: str) -> ModuleType:
+    """Load `jaxuop.learn`, and Flax with it, on first use."""
+    if name == "learn":
+        return importlib.import_module(".learn", __name__)
+    raise AttributeError(f"module 'jaxuop' has no attribute {name!r}")

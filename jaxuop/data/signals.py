@@ -1,0 +1,285 @@
+"""A model's inputs as polynomial pieces in time, on the model's own clock and in its own units."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from . import functions
+from .clock import Clock
+from .columns import Column, find
+from .names import split_label, suggest
+from .units import conversion
+
+# Times that differ only by their rounding in a file are the same time.
+_SAME_TIME = 1e-6
+
+
+@dataclasses.dataclass(frozen=True)
+class Input:
+    """An input that a model reads."""
+
+    name: str
+    unit: str | None = None
+    alias: str | None = None
+    """A second column name, used when there is no column `name`."""
+    flow: str | None = None
+    """The flow that carries it. It weights the mean, and while it is zero this input is not needed."""
+    optional: bool = False
+    signed: bool = False
+
+
+class Pieces(NamedTuple):
+    """Stretches of time with smooth inputs, in order. The first has no length, and ends on the start."""
+
+    length: Float[Array | np.ndarray, "*pieces"]
+    offset: Float[Array | np.ndarray, "*pieces"]
+    pace: Float[Array | np.ndarray, "*pieces"]
+    coefficients: Float[Array | np.ndarray, "*pieces powers inputs"]
+    """Of the inputs, as polynomials in `offset + pace * elapsed`."""
+    dose: Float[Array | np.ndarray, "*pieces dosed"]
+    """What is added to the dosed states at the end of the piece."""
+    final: Float[Array | np.ndarray, "*pieces inputs"]
+    """The inputs at the end of the piece, after any jump there."""
+
+    def inputs(self, elapsed: Any) -> Float[Array, " inputs"]:
+        """The inputs of a single piece, some time into it."""
+        return _horner(self.coefficients, self.offset + self.pace * elapsed)
+
+
+@dataclasses.dataclass(frozen=True)
+class Signals:
+    """Inputs over a span. Their times are always plain numbers; their values may be traced."""
+
+    names: tuple[str, ...]
+    edges: Float[np.ndarray, " edges"]
+    coefficients: Float[Array | np.ndarray, "edges-1 powers inputs"]
+    dosed: tuple[str, ...]
+    doses: Float[Array | np.ndarray, "edges dosed"]
+    rows: Float[np.ndarray, " rows"]
+    """The times of the user's samples."""
+    unused: tuple[str, ...]
+
+    def pieces(self, times: Float[np.ndarray, " times"]) -> tuple[Pieces, Any, Int[np.ndarray, " times"]]:
+        """Pieces as far as the last of `times`, the time at which each ends, and which ends on each time."""
+        after = np.clip(np.searchsorted(self.edges, times), 1, len(self.edges) - 1)
+        left, right = self.edges[after - 1], self.edges[after]
+        slack = _SAME_TIME * (right - left)
+        times = np.where(times - left <= slack, left, np.where(right - times <= slack, right, times))
+        ends = np.union1d(self.edges[self.edges <= times.max()], times)
+        widths = np.diff(self.edges)
+        following = np.minimum(np.searchsorted(self.edges, ends, "right") - 1, len(widths) - 1)
+        place = (ends - self.edges[following]) / widths[following]
+        before = np.maximum(np.arange(len(ends)) - 1, 0)
+        edge = np.searchsorted(self.edges, ends)
+        pieces = Pieces(
+            ends - ends[before],
+            place[before],
+            1 / widths[following[before]],
+            self.coefficients[following[before]],
+            self.doses[edge] * (self.edges[edge] == ends)[:, None],
+            _horner(self.coefficients[following], place[:, None]),
+        )
+        return pieces, ends, np.searchsorted(ends, times)
+
+    def mean(self, wanted: Sequence[Input]) -> Float[Array | np.ndarray, " inputs"]:
+        """The mean of each input over the span, weighted by the flow that carries it."""
+        xp = _namespace(self.coefficients)
+        flows = {spec.name: spec.flow for spec in wanted if spec.flow in self.names}
+        carrier = np.array([self.names.index(flows.get(name) or name) for name in self.names], int)
+        powers = np.arange(self.coefficients.shape[1])
+        shares = np.diff(self.edges) / (self.edges[-1] - self.edges[0])
+        integrals = 1 / (1 + powers[:, None] + powers)
+        weighted = self.coefficients * shares[:, None, None]
+        plain = integrals[0] @ weighted.sum(axis=0)
+        load = ((integrals @ self.coefficients[..., carrier]) * weighted).sum(axis=(0, 1))
+        carried = np.array([name in flows for name in self.names], bool) & (plain[carrier] > 0)
+        return xp.where(carried, load / xp.where(carried, plain[carrier], 1), plain)
+
+    def require_within(self, times: Float[np.ndarray, " times"], what: str, clock: Clock) -> None:
+        """Refuse times for which there are no inputs."""
+        first, last = self.edges[[0, -1]]
+        slack = _SAME_TIME * (last - first)
+        if times.min() < first - slack or times.max() > last + slack:
+            raise ValueError(
+                f"{what.capitalize()} run from {clock.show(times.min())} to {clock.show(times.max())}, outside "
+                f"the inputs' span of {clock.show(first)} to {clock.show(last)}. Extend the inputs, cut "
+                f"{what}, or check that both count time alike."
+            )
+
+
+def signals(
+    columns: Mapping[str, Column],
+    wanted: Sequence[Input],
+    states: Mapping[str, str | None],
+    clock: Clock,
+    times: Float[np.ndarray, " times"] | None,
+) -> Signals:
+    """Gather a model's inputs, and doses of its `states` (names with units) from columns `<state>_dose`.
+
+    The span is the one that every sampled input covers. With none, it runs from zero to the last of `times`.
+    """
+    labels = tuple(columns)
+    inputs = {spec: find((spec.name, spec.alias or spec.name), labels) for spec in wanted}
+    dosing = tuple(label for label in labels if "dose" in label.casefold())
+    doses = {name: label for name in states if dosing and (label := find((f"{name}_dose",), dosing))}
+    sampler = _Sampler(clock)
+    known = {spec.name: sampler.read(columns[label], spec) for spec, label in inputs.items() if label}
+    for spec, label in inputs.items():
+        if label or spec.optional:
+            continue
+        if spec.flow not in known or not _is_zero(known[spec.flow]):
+            also = f" (or {spec.alias!r})" if spec.alias else ""
+            raise ValueError(
+                f"The inputs have no column {spec.name!r}{also}. Add it, as zero if there is none. "
+                f"They have: {', '.join(labels) or 'nothing'}. " + _hint(spec, labels, inputs)
+            )
+        known[spec.name] = _Source(spec.name, 0.0, None)
+    events = [
+        sampler.read(columns[label], Input(name, states[name]), gaps=0) for name, label in doses.items()
+    ]
+    if any(event.times is None for event in events):
+        raise ValueError("A dose must be a Series of amounts, indexed by the times at which they are added.")
+
+    edges, rows = _edges(list(known.values()), events, times, clock)
+    powers = functions.DEGREE + 1 if any(callable(source.values) for source in known.values()) else 2
+    blocks = [_coefficients(source, edges, powers, sampler) for source in known.values()]
+    amounts = [_amounts(event, edges) for event in events]
+    used = {*inputs.values(), *doses.values()}
+    return Signals(
+        tuple(known),
+        edges,
+        _namespace(*blocks).stack(blocks, axis=-1) if blocks else np.zeros((len(edges) - 1, powers, 0)),
+        tuple(doses),
+        _namespace(*amounts).stack(amounts, axis=-1) if amounts else np.zeros((len(edges), 0)),
+        rows,
+        tuple(label for label in labels if label not in used),
+    )
+
+
+class _Source(NamedTuple):
+    label: str
+    values: Any
+    times: Float[np.ndarray, " rows"] | None
+
+
+class _Sampler:
+    """Converts and interpolates columns, doing the work on times once for the columns that share them."""
+
+    def __init__(self, clock: Clock) -> None:
+        self.clock = clock
+        self.sorted_times: dict[int, tuple] = {}
+        self.brackets: dict[int, tuple] = {}
+
+    def read(self, column: Column, spec: Input, gaps: float | None = None) -> _Source:
+        factor, shift = conversion(column.label, spec.unit)
+        if callable(column.values):
+            function = column.values
+            return _Source(column.label, lambda t: factor * function(t) + shift, None)
+        values, times = column.numeric() * factor + shift, None
+        if column.index is not None:
+            if id(column.index) not in self.sorted_times:
+                times = self.clock.numbers(column.index, f"input {column.label!r}")
+                order = np.argsort(times, kind="stable")
+                self.sorted_times[id(column.index)] = times[order], order
+            times, order = self.sorted_times[id(column.index)]
+            values = values[order]
+        if isinstance(values, jax.core.Tracer):
+            return _Source(column.label, values, times)
+        missing = np.isnan(values)
+        if missing.any() or not missing.size:
+            if missing.all() and gaps is None:
+                raise ValueError(f"Input {column.label!r} has no values.")
+            if times is not None:
+                values, times = values[~missing], times[~missing]
+        # A sensor may read a little under zero; more than that is a wrong sign or a code for a fault.
+        if not spec.signed and values.size and values.min() < 0:
+            if values.min() < -0.02 * values.max():
+                raise ValueError(
+                    f"Input {column.label!r} cannot be negative, but reaches {values.min():g}. "
+                    "Correct it, or make it NaN to bridge the gap."
+                )
+            values = np.maximum(values, 0)
+        return _Source(column.label, values, times)
+
+    def bracket(self, times: Float[np.ndarray, " rows"], edges: Float[np.ndarray, " edges"]) -> tuple:
+        """For each piece: the row before it, and its offset and length as fractions of that row's."""
+        if id(times) not in self.brackets:
+            row = np.clip(np.searchsorted(times, edges[:-1], "right") - 1, 0, len(times) - 2)
+            width = times[row + 1] - times[row]
+            self.brackets[id(times)] = row, (edges[:-1] - times[row]) / width, np.diff(edges) / width
+        return self.brackets[id(times)]
+
+
+def _edges(sources: list[_Source], events: list[_Source], times: Any, clock: Clock) -> tuple[Any, Any]:
+    """The times at which any input has a kink, and those of the user's rows."""
+    sampled = list({id(source.times): source for source in sources if source.times is not None}.values())
+    grids = [source.times for source in sampled if source.times is not None]
+    if grids:
+        first, last = max(grid[0] for grid in grids), min(grid[-1] for grid in grids)
+        if not first < last:
+            spans = [
+                f"{s.label!r} {clock.show(g[0])} to {clock.show(g[-1])}"
+                for s, g in zip(sampled, grids, strict=True)
+            ]
+            raise ValueError(
+                f"The inputs share no span of time: {'; '.join(spans)}. Give a constant as a number."
+            )
+    elif times is None:
+        raise ValueError("The inputs have no times of their own, so give `times`.")
+    else:
+        first = min(0.0, times.min())
+        last = times.max() if times.max() > first else first + 1.0
+    rows = grids[0] if len(grids) == 1 else np.unique(np.concatenate([[], *grids]))
+    curves = [functions.edges_for(s.values, first, last, s.label) for s in sources if callable(s.values)]
+    edges = np.unique(np.concatenate([[first, last], rows, *curves, *(event.times for event in events)]))
+    return edges[(edges >= first) & (edges <= last)], rows[(rows >= first) & (rows <= last)]
+
+
+def _coefficients(source: _Source, edges: Any, powers: int, sampler: _Sampler) -> Any:
+    if callable(source.values):
+        nodes = edges[:-1, None] + np.diff(edges)[:, None] * functions.NODES
+        return functions.sample(source.values, nodes, source.label) @ functions.COEFFICIENTS_FROM_VALUES.T
+    flat = np.zeros(len(edges) - 1)
+    if source.times is None:
+        line = [source.values + flat, flat]
+    else:
+        row, offset, length = sampler.bracket(source.times, edges)
+        value = source.values[row]
+        rise = source.values[row + 1] - value
+        line = [value + rise * offset, rise * length]
+    return _namespace(*line).stack(line + [flat] * (powers - 2), axis=1)
+
+
+def _amounts(event: _Source, edges: Any) -> Any:
+    inside = (event.times >= edges[0]) & (event.times <= edges[-1])
+    places = np.searchsorted(edges, event.times)[inside]
+    if isinstance(event.values, jax.core.Tracer):
+        return jnp.zeros(len(edges)).at[places].add(event.values[inside])
+    return np.bincount(places, event.values[inside], len(edges))
+
+
+def _is_zero(source: _Source) -> bool:
+    return not (callable(source.values) or isinstance(source.values, jax.core.Tracer) or source.values.any())
+
+
+def _hint(spec: Input, labels: Sequence[str], found: Mapping[Input, str | None]) -> str:
+    spare = [split_label(label)[0] for label in labels if label not in found.values()]
+    hint = suggest(spec.alias or spec.name, spare)
+    return hint if hint.startswith("Did") else ""
+
+
+def _horner(coefficients: Any, place: Any) -> Any:
+    value = coefficients[..., -1, :]
+    for power in reversed(range(coefficients.shape[-2] - 1)):
+        value = value * place + coefficients[..., power, :]
+    return value
+
+
+def _namespace(*arrays: Any) -> Any:
+    """NumPy unless an array is traced, since JAX would compile each small operation."""
+    return jnp if any(isinstance(array, jax.core.Tracer) for array in arrays) else np

@@ -1,0 +1,106 @@
+"""The stirred tank."""
+
+import math
+from typing import Any
+
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from ..data.signals import Input
+from .kinetics import Concentrations, Kinetics
+from .model import Inputs, Model, State
+from .parameters import Scalar, parameter
+
+
+class Tank(Model):
+    """A stirred tank of constant volume, in days, m3 and g/m3.
+
+    Its inputs are the flow `Q` and each species' influent concentration, as `<name>_in` or else `<name>`.
+    An input `kla` overrides the parameter.
+
+    Attributes:
+        kinetics: The reactions.
+        volume: The liquid volume.
+        kla: The oxygen transfer coefficient.
+        saturation: The oxygen concentration that aeration tends to.
+        oxygen: A concentration at which oxygen is held, as in a respirometer, whatever `kla` is.
+    """
+
+    kinetics: Kinetics
+    volume: Scalar = parameter(unit="m3", exclusive=True)
+    kla: Scalar = parameter(0.0, "1/d")
+    saturation: Scalar = parameter(8.0, "g/m3")
+    oxygen: Scalar | None = parameter(None, "g/m3")
+
+    def __check_init__(self) -> None:
+        if not isinstance(self.kinetics, Kinetics):
+            raise ValueError(
+                f"A tank's first argument is its kinetics, such as ASM1(), not {self.kinetics!r}."
+            )
+        self.kinetics.check()
+        if not self._aerated and (self.oxygen is not None or (isinstance(self.kla, float) and self.kla > 0)):
+            raise ValueError(
+                f"The tank is aerated, but its kinetics have no species {self.kinetics.oxygen!r}. "
+                "Leave `kla` at 0, or set `oxygen` on the kinetics to the species that air supplies."
+            )
+
+    @property
+    def _aerated(self) -> bool:
+        return self.kinetics.oxygen in self.kinetics.species
+
+    @property
+    def states(self) -> dict[str, str | None]:
+        return {name: self.kinetics.units.get(name, "g/m3") for name in self.kinetics.species}
+
+    @property
+    def inputs(self) -> tuple[Input, ...]:
+        influent = [Input(f"{name}_in", unit, alias=name, flow="Q") for name, unit in self.states.items()]
+        return (Input("Q", "m3/d"), *influent, *[Input("kla", "1/d", optional=True)] * self._aerated)
+
+    @property
+    def measurables(self) -> dict[str, str | None]:
+        totals = {name: self.kinetics.units.get(name, "g/m3") for name in self.kinetics.totals()}
+        return self.states | totals | ({"OUR": "g/m3/d"} if self._aerated else {})
+
+    def change(self, c: Concentrations, inputs: Inputs) -> dict[str, Any]:
+        """The rate of change of each species, by flow, reaction and aeration."""
+        dilution = inputs["Q"] / self.volume
+        made = self.kinetics.conversion(c)
+        change = {name: dilution * (inputs[f"{name}_in"] - c[name]) + made[name] for name in made}
+        gas = self.kinetics.oxygen
+        if self.oxygen is not None:
+            change[gas] = (
+                self.oxygen - c[gas]
+            )  # Zero, since it starts there; this keeps the steady state unique.
+        elif self._aerated:
+            change[gas] += inputs.get("kla", self.kla) * (self.saturation - c[gas])
+        return change
+
+    def rate(self, state: State, inputs: Inputs) -> State:
+        return jnp.stack(list(self.change(dict(zip(self.states, state, strict=True)), inputs).values()))
+
+    def measure(self, state: State, inputs: Inputs) -> dict[str, Scalar]:
+        c = super().measure(state, inputs)
+        totals = self.kinetics.totals().items()
+        measured = c | {total: sum(weight * c[name] for name, weight in row.items()) for total, row in totals}
+        return measured | (
+            {"OUR": -self.kinetics.conversion(c)[self.kinetics.oxygen]} if self._aerated else {}
+        )
+
+    def guess(self, inputs: Inputs) -> State:
+        influent = jnp.stack([inputs[f"{name}_in"] for name in self.states])
+        alive = jnp.array([name in self.kinetics.biomass for name in self.states])
+        return self.constrain(influent + 0.05 * influent.max() * alive, inputs)
+
+    def starts_steady(self, inputs: Inputs) -> Array | bool:
+        return inputs["Q"] > 0
+
+    def constrain(self, start: State, inputs: Inputs) -> State:
+        if self.oxygen is None:
+            return start
+        return jnp.where(
+            jnp.array([name == self.kinetics.oxygen for name in self.states]), self.oxygen, start
+        )
+
+    def retention_times(self, inputs: Inputs) -> dict[str, float]:
+        return {"tank": float(self.volume / inputs["Q"]) if inputs["Q"] > 0 else math.inf}

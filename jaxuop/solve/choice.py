@@ -1,0 +1,23 @@
+"""Which stepper integrates a model."""
+
+import dataclasses
+from typing import Any
+
+import jax.numpy as jnp
+
+from ..physics.model import Model
+from .steppers import Diffrax, Explicit, Stepper
+
+_BY_STIFFNESS: dict[str, type[Stepper]] = {"mild": Explicit}
+
+
+def stepper_for(model: Model, solver: Any = None, tolerance: float | None = None) -> Stepper:
+    """The user's choice of solver and tolerance, with the model's own where they made none."""
+    if solver is None:
+        stepper = _BY_STIFFNESS[model.stiffness]()
+    else:
+        stepper = solver if isinstance(solver, Stepper) else Diffrax(solver=solver)
+    if tolerance is not None and not 0 < tolerance < 1:
+        raise ValueError(f"The tolerance is {tolerance}, but must be a small positive number, such as 1e-8.")
+    floor = 100 * float(jnp.finfo(jnp.result_type(float)).eps)
+    return dataclasses.replace(stepper, tolerance=max(tolerance or stepper.tolerance, floor))

@@ -1,0 +1,114 @@
+"""How a loop of many tiny steps becomes one fast program, whatever the length of the record."""
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import jax.extend.core
+import numpy as np
+from jax.experimental.xla_metadata import set_xla_metadata
+from jaxtyping import PyTree
+
+# What XLA's CPU backend can emit inline. A matrix product, a scatter or LAPACK needs its runtime.
+_INLINE = frozenset(
+    """abs add add_any and atan broadcast_in_dim ceil clamp concatenate cond convert_element_type copy cos
+    custom_jvp_call div dynamic_slice dynamic_update_slice eq erf erfc exp expm1 floor gather ge gt
+    integer_pow iota is_finite jit le log log1p logistic lt max min mul ne neg not or pad pow rem remat2 reshape rev
+    rsqrt scan select_n sign sin slice split sqrt square squeeze stack stop_gradient sub tanh tile transpose
+    unstack while""".split()  # noqa: SIM905
+)
+_REDUCTIONS = frozenset(("argmax", "reduce_and", "reduce_max", "reduce_min", "reduce_or", "reduce_sum"))
+# XLA hands a larger reduction to a library.
+_LARGEST_INLINE_REDUCTION = 4095
+
+
+def fused(function: Callable[..., PyTree]) -> Callable[..., PyTree]:
+    """On a CPU, compile the function as a single kernel, where its operations allow that.
+
+    XLA otherwise dispatches each small operation of a loop on its own, which takes about five times as long
+    to run and longer to compile. The result must not be differentiated or batched.
+    """
+
+    def call(*args: PyTree) -> PyTree:
+        traced, shapes = jax.make_jaxpr(function, return_shape=True)(*args)
+        run, leaves = jax.extend.core.jaxpr_as_fun(traced), jax.tree.leaves(args)
+        if jax.default_backend() != "cpu" or obstacles(traced.jaxpr):
+            results = run(*leaves)
+        else:
+            # XLA aborts on a kernel that leaves an argument unread: each is touched, and no empty one passed.
+            def kernel(passed: list) -> tuple:
+                whole = [leaf if given is None else given for given, leaf in zip(passed, blanks, strict=True)]
+                return run(*whole), [given.ravel()[:1] for given in jax.tree.leaves(passed)]
+
+            blanks = [None if np.size(leaf) else np.zeros(leaf.shape, leaf.dtype) for leaf in leaves]
+            results, _ = jax.jit(kernel)([leaf if np.size(leaf) else None for leaf in leaves])
+            results = set_xla_metadata(results, xla_cpu_small_call="true", inlineable="false")
+        return jax.tree.unflatten(jax.tree.structure(shapes), results)
+
+    return call
+
+
+def obstacles(jaxpr: Any) -> set[str]:
+    """The operations that keep a traced function from being fused."""
+    found = set()
+    for equation in jaxpr.eqns:
+        name = equation.primitive.name
+        small = name in _REDUCTIONS and equation.invars[0].aval.size <= _LARGEST_INLINE_REDUCTION
+        if not (small or name in _INLINE):
+            found.add(name)
+        for inner in jax.extend.core.jaxprs_in_params(equation.params):
+            found |= obstacles(inner)
+    return found
+
+
+def chunks(rows: PyTree, size: int) -> Iterator[tuple[int, PyTree]]:
+    """Arrays cut along their first axis into parts of one size, each with its count of real rows.
+
+    One program then serves a record of any length. The padding repeats the last row.
+    """
+    total = len(jax.tree.leaves(rows)[0])
+    for first in range(0, total, size):
+        yield min(size, total - first), jax.tree.map(functools.partial(_padded, first=first, size=size), rows)
+
+
+def _padded(array: np.ndarray, first: int, size: int) -> np.ndarray:
+    part = array[first : first + size]
+    padded = np.empty((size, *part.shape[1:]), part.dtype)
+    padded[: len(part)], padded[len(part) :] = part, part[-1]
+    return padded
+
+
+def chunk_size(width: int, most: int) -> int:
+    """How many rows of `width` numbers a chunk should have."""
+    return int(np.clip(2 ** int(np.log2(2**19 / width)), 16, most))
+
+
+def row(rows: PyTree, index: Any) -> PyTree:
+    """One row of each array, at a traced index."""
+    return jax.tree.map(
+        lambda array: jax.lax.dynamic_index_in_dim(
+            array, index, keepdims=False, allow_negative_indices=False
+        ),
+        rows,
+    )
+
+
+def with_row(rows: PyTree, index: Any, values: PyTree) -> PyTree:
+    """The arrays with one row set, at a traced index."""
+
+    def put(array: Any, value: Any) -> Any:
+        return jax.lax.dynamic_update_index_in_dim(array, value, index, 0, allow_negative_indices=False)
+
+    return jax.tree.map(put, rows, values)
+
+
+def is_traced(tree: PyTree) -> bool:
+    """Whether the values are being traced by a JAX transformation, or the call is inside `jit`."""
+    leaves = jax.tree.leaves(tree)
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in leaves) or isinstance(_probe(), jax.core.Tracer)
+
+
+@jax.jit
+def _probe() -> int:
+    return 0

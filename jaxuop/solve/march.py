@@ -1,0 +1,153 @@
+"""Adaptive steps through the pieces of the inputs. No step crosses a piece, so none misses an event."""
+
+import dataclasses
+import enum
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from ..data.signals import Pieces
+from ..physics.model import Model, State
+from ..physics.parameters import Scalar
+from .compiled import row, with_row
+from .steppers import Field, Stepper
+from .system import System, Values
+
+
+class Status(enum.IntEnum):
+    """How an integration stands."""
+
+    OK = 0
+    DIVERGED = 1
+    TOO_STIFF = 2
+
+
+class Cursor(NamedTuple):
+    """Where an integration has got to."""
+
+    state: State
+    length: Scalar
+    """The step to try next."""
+    piece: Int[Array, ""]
+    elapsed: Scalar
+    attempts: Int[Array, ""]
+    status: Int[Array, ""]
+
+    @classmethod
+    def at(cls, state: Any, length: Any = np.inf) -> "Cursor":
+        """A cursor before the first piece."""
+        zero, none = np.zeros((), state.dtype), np.int32(0)
+        return cls(state, length + zero, none, zero, none, none)  # pyright: ignore[reportArgumentType]
+
+
+class Tangents(NamedTuple):
+    """Changes of a model's numbers and of its state, a row for each direction."""
+
+    values: Float[Array | np.ndarray, "directions values"]
+    state: Float[Array | np.ndarray, "directions states"]
+
+
+@dataclasses.dataclass(frozen=True)
+class Marcher:
+    """Integrates a system with a stepper."""
+
+    system: System
+    stepper: Stepper
+
+    def step(self, model: Model, scales: State, piece: Pieces, cursor: Cursor) -> tuple[State, State]:
+        """The state after the cursor's next step, and its error."""
+        field = Field(model, lambda elapsed: self.system.named(piece.inputs(elapsed)), scales)
+        length, ends = _next_step(piece, cursor)
+        after, error = self.stepper.step(field, cursor.elapsed, cursor.state, length)
+        return self.system.dose(after, piece.dose * ends), error
+
+    def judge(
+        self, scales: State, piece: Pieces, cursor: Cursor, after: State, error: State
+    ) -> tuple[Cursor, Any]:
+        """The cursor moved on if the step is accurate enough, and whether it is."""
+        length, ends = _next_step(piece, cursor)
+        allowed = self.stepper.tolerance * (jnp.maximum(abs(cursor.state), abs(after)) + 0.01 * scales)
+        excess = jnp.where(jnp.isfinite(after + error), abs(error) / allowed, jnp.inf)
+        excess = jax.lax.stop_gradient(excess).max()
+        good = excess <= 1
+        growth = jnp.clip(0.9 * excess ** (-1 / self.stepper.error_order), 0.2, 5.0)
+        # A step that the end of its piece cut short says little about how long the next may be.
+        proposal = jnp.where(
+            good & (growth > 1) & ends, jnp.maximum(length * growth, cursor.length), length * growth
+        )
+        done = good & ends
+        tiny = 8 * jnp.finfo(after.dtype).eps
+        stalled = ~good & (proposal <= tiny * (cursor.elapsed + tiny * piece.length))
+        weary = jnp.where(cursor.attempts >= self.stepper.patience, Status.TOO_STIFF.value, Status.OK.value)
+        moved = Cursor(
+            jnp.where(good, after, cursor.state),
+            proposal,
+            cursor.piece + done,
+            jnp.where(done, 0, cursor.elapsed + length * good),
+            jnp.where(done, 0, cursor.attempts + 1),
+            jnp.where(stalled, Status.DIVERGED.value, weary).astype(jnp.int32),
+        )
+        return moved, good
+
+    def advance(self, model: Model, scales: State, pieces: Pieces, cursor: Cursor) -> tuple[Cursor, Any]:
+        """Try one step."""
+        piece = row(pieces, cursor.piece)
+        return self.judge(scales, piece, cursor, *self.step(model, scales, piece, cursor))
+
+    def run(
+        self, values: Values, scales: State, pieces: Pieces, count: Any, cursor: Cursor
+    ) -> tuple[Cursor, Float[Array, "pieces states"]]:
+        """Integrate the first `count` pieces. Returns the last cursor, and the state at the end of each."""
+        model = self.system.model(values)
+
+        def body(carry: tuple[Cursor, Any]) -> tuple[Cursor, Any]:
+            cursor, states = carry
+            moved, _ = self.advance(model, scales, pieces, cursor)
+            return moved, with_row(states, cursor.piece, moved.state)
+
+        states = jnp.zeros((len(pieces.length), len(scales)))
+        return jax.lax.while_loop(lambda carry: unfinished(carry[0], count), body, (cursor, states))
+
+    def run_with_tangents(
+        self, values: Values, scales: State, pieces: Pieces, count: Any, cursor: Cursor, tangents: Tangents
+    ) -> tuple[Cursor, Float[Array, "pieces states"], Float[Array, "pieces directions states"]]:
+        """As `run`, with the derivatives of the states in several directions at once."""
+
+        def body(carry: tuple) -> tuple:
+            cursor, slopes, records = carry
+            piece = row(pieces, cursor.piece)
+
+            def step(values: Values, state: State) -> tuple[State, State]:
+                return self.step(self.system.model(values), scales, piece, cursor._replace(state=state))
+
+            def push(*direction: Any) -> tuple:
+                return jax.jvp(step, (values, cursor.state), direction, has_aux=True)
+
+            after, pushed, error = jax.vmap(push, out_axes=(None, 0, None))(tangents.values, slopes)
+            moved, good = self.judge(scales, piece, cursor, after, error)
+            slopes = jnp.where(good, pushed, slopes)
+            return moved, slopes, with_row(records, cursor.piece, (moved.state, slopes))
+
+        rows = len(pieces.length)
+        first = (
+            cursor,
+            tangents.state,
+            (jnp.zeros((rows, len(scales))), jnp.zeros((rows, *tangents.state.shape))),
+        )
+        cursor, _, records = jax.lax.while_loop(lambda carry: unfinished(carry[0], count), body, first)
+        return cursor, *records
+
+
+def unfinished(cursor: Cursor, count: Any) -> Any:
+    """Whether there are pieces left, and nothing has gone wrong."""
+    return (cursor.piece < count) & (cursor.status == Status.OK.value)
+
+
+def _next_step(piece: Pieces, cursor: Cursor) -> tuple[Any, Any]:
+    """The next step's length, with what is left of the piece in equal steps, and whether it is the last."""
+    left = jax.lax.stop_gradient(piece.length) - cursor.elapsed
+    steps = jnp.maximum(jnp.ceil(left / cursor.length - 0.05), 1)
+    return left / steps, steps == 1
