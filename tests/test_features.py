@@ -34,7 +34,7 @@ def test_a_gap_is_filled_by_regression_on_training_rows():
     x = np.random.default_rng(0).normal(size=500)
     prepare = features.preparation().fit(np.c_[x, 100 + 3 * x])
     filled = prepare.transform([[1.0, np.nan], [50.0, 0.0]])
-    assert prepare[0].inverse_transform(filled)[0, 1] == pytest.approx(103, abs=0.05)
+    assert (filled * prepare.scale + prepare.mean)[0, 1] == pytest.approx(103, abs=0.05)
 
 
 def test_splits_train_only_on_the_past():

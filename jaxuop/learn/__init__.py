@@ -5,11 +5,19 @@ from typing import Any
 
 # Each public name, and the module that defines it.
 _EXPORTS = {
+    "Dosing": "dosing",
     "LSTM": "baselines",
     "LaggedMLP": "baselines",
     "MLP": "baselines",
     "Schedule": "training",
+    "ANFIS": "anfis",
+    "BayesianNetwork": "regressors",
     "Chain": "chain",
+    "Ratio": "records",
+    "Trace": "tracing",
+    "TunedSVR": "regressors",
+    "granular_chain": "granular",
+    "granular_reactor": "granular",
 }
 _EXTRA = {"optuna", "shap", "sklearn", "xgboost"}
 

@@ -1,15 +1,19 @@
 """From a user's table to a learner's inputs. A row's features never draw on a later row."""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, field
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from jaxtyping import Float
+from numpy.typing import ArrayLike
 
 from ..data.names import match, suggest
 
-if TYPE_CHECKING:
-    from sklearn.pipeline import Pipeline
+Matrix = Float[np.ndarray, "rows columns"]
+
+_REACH = 4
 
 
 def columns(frame: pd.DataFrame, names: Iterable[str], *, optional: bool = False) -> pd.DataFrame:
@@ -81,20 +85,60 @@ def varying(frame: pd.DataFrame) -> list[str]:
     return list(frame.columns[high - low > 1e-12 * np.maximum(abs(high), abs(low))])
 
 
-def preparation() -> "Pipeline":
-    """A scikit-learn transformer that standardises columns, then fills gaps by linear regression.
+@dataclass
+class Preparation:
+    """Standardises columns, then fills their gaps by linear regression on the others.
 
-    Fit it on training rows only. It transforms each row on its own, and keeps every column. A filled
-    value stays within four standard deviations of its column's mean.
+    Fit it on training rows only. It transforms each row on its own, and keeps every column. A filled value
+    stays within four standard deviations of its column's mean. scikit-learn fits it, and only the numbers are
+    kept, so that it is quick to apply and safe to store.
+
+    Attributes:
+        regressions: In the order of filling, each column's intercept and then its slope on every column.
     """
-    from sklearn.experimental import enable_iterative_imputer  # noqa: F401
-    from sklearn.impute import IterativeImputer  # pyright: ignore[reportAttributeAccessIssue]
-    from sklearn.linear_model import Ridge
-    from sklearn.pipeline import make_pipeline
-    from sklearn.preprocessing import StandardScaler
 
-    # One round of regressions, which no tolerance is needed to end.
-    imputer = IterativeImputer(
-        Ridge(alpha=5.0), max_iter=1, tol=1e9, min_value=-4, max_value=4, keep_empty_features=True
-    )
-    return make_pipeline(StandardScaler(), imputer)
+    mean: np.ndarray = field(init=False)
+    scale: np.ndarray = field(init=False)
+    regressions: dict[int, np.ndarray] = field(init=False)
+
+    def fit(self, table: ArrayLike) -> Self:
+        """Learn the scales and the regressions."""
+        from sklearn import config_context
+        from sklearn.experimental import enable_iterative_imputer  # noqa: F401
+        from sklearn.impute import IterativeImputer  # pyright: ignore[reportAttributeAccessIssue]
+        from sklearn.linear_model import Ridge
+        from sklearn.preprocessing import StandardScaler
+
+        scaler: Any = StandardScaler()
+        standard = scaler.fit_transform(np.asarray(table, float))
+        self.mean, self.scale, self.regressions = scaler.mean_, scaler.scale_, {}
+        # One round of regressions, which no tolerance is needed to end.
+        imputer = IterativeImputer(
+            Ridge(alpha=5.0),
+            max_iter=1,
+            tol=1e9,
+            min_value=-_REACH,
+            max_value=_REACH,
+            keep_empty_features=True,
+        )
+        with config_context(skip_parameter_validation=True):
+            imputer.fit(standard)
+        for column, others, ridge in imputer.imputation_sequence_:
+            line = self.regressions[int(column)] = np.zeros(1 + len(self.mean))
+            line[0], line[1 + others] = ridge.intercept_, ridge.coef_
+        return self
+
+    def transform(self, table: ArrayLike) -> Matrix:
+        """The standardised rows, with no gaps."""
+        standard = (np.asarray(table, float) - self.mean) / self.scale
+        gaps = np.isnan(standard)
+        standard[gaps] = 0
+        for column, line in self.regressions.items():
+            if (rows := gaps[:, column]).any():
+                standard[rows, column] = np.clip(line[0] + standard[rows] @ line[1:], -_REACH, _REACH)
+        return standard
+
+
+def preparation() -> Preparation:
+    """A `Preparation` that is yet to be fitted."""
+    return Preparation()
