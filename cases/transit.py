@@ -1,7 +1,8 @@
 """When does a spill reach the plant, and how strong is it?
 
 With no files, this simulates a sewer with a daily flow cycle. It trains on four releases, and predicts two
-more with the hat kernel and with the network of Barry, Crawford and Airey (2000).
+more with the hat kernel and with the network of Barry, Crawford and Airey (2000). As in their study, the
+last release is the largest and longest, and both models predict it too high and too short.
 """
 
 import argparse

@@ -82,7 +82,7 @@ def test_text_among_numbers_is_counted_and_retypes_nothing(reading):
     ):
         frame = reading("t,NH4,state\n0,Bad,on\n1,2.5,off\n2,<0.1,on\n3,Bad,on\n4,#N/A,on\n5,inf,on\n")
     np.testing.assert_array_equal(frame["NH4"], [np.nan, 2.5, *[np.nan] * 4])
-    assert list(frame["state"][:2]) == ["on", "off"]
+    assert list(frame["state"].iloc[:2]) == ["on", "off"]
     assert "1 x 'inf'" in frame.attrs["notes"][0]
 
 
@@ -90,7 +90,7 @@ def test_trouble_far_below_the_head_is_still_seen(reading):
     rows = "".join(f"{t};{t}\n" for t in range(300))
     with pytest.warns(UserWarning, match="line 303"):
         frame = reading(f"t;Q\n{rows}300;1.234\nsee;the;log;for;details\n301;2,5\n")
-    assert list(frame["Q"][-2:]) == [1234, 2.5]
+    assert list(frame["Q"].iloc[-2:]) == [1234, 2.5]
 
 
 @pytest.mark.parametrize(

@@ -135,7 +135,7 @@ def in_zone(moments: pd.Series, timezone: str | None) -> pd.Series:
     try:
         if moments.dt.tz:
             return moments.dt.tz_convert(timezone)
-        zoned = moments.dt.tz_localize(timezone, ambiguous="NaT", nonexistent="NaT")
+        zoned = moments.dt.tz_localize(timezone, ambiguous="NaT", nonexistent="NaT").copy()
     except KeyError:
         raise ValueError(f"timezone={timezone!r} is unknown. Use a name like 'Europe/Amsterdam'.") from None
     for _, night in moments.loc[zoned.isna()].groupby(moments.dt.normalize()):

@@ -29,8 +29,8 @@ def drop_untimed(
         return body, []
     header = [tidy(name) for name in layout.names if name]
     notes, unstamped, tolerated = {}, 0, 1 + len(body) // 20
-    for line, *row in body.loc[~timed].dropna(how="all").astype(object).fillna("").itertuples():
-        cells = [tidy(cell) for cell in row]
+    for line, *row in body.loc[~timed].dropna(how="all").itertuples():
+        cells = ["" if pd.isna(cell) else tidy(cell) for cell in row]
         filled, stamp = [cell for cell in cells if cell], cells[place]
         has_data = any(map(is_value, cells[:place] + cells[place + 1 :])) and not cells[0].startswith("#")
         unstamped += has_data and not stamp

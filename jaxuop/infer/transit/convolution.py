@@ -57,11 +57,13 @@ class Convolution:
         low, high = (xp.take(curves, self.below + (k - first), axis=-1, mode="clip") for k in (0, 1))
         return low + self.beyond * (high - low)
 
-    def transposed(self, passed: Callable[[Any], Lags], rows: Values, times: Times) -> Values:
+    def transposed(
+        self, passed: Callable[[Any], Lags], extent: tuple[float, float], rows: Values, times: Times
+    ) -> Values:
         """How `rows @ downstream` changes with the upstream's sample at each of `times`."""
-        first, weights = self._weights(passed, None)
+        first, weights = self._weights(passed, extent)
         length = len(self.cells) + len(weights) - 1
-        place = self.below - first
+        place = np.clip(self.below - first, 0, length)
         gathered = [
             np.bincount(place, row * (1 - self.beyond), length + 1)[:length]
             + np.bincount(place + 1, row * self.beyond, length + 1)[:length]

@@ -65,8 +65,9 @@ class Curve(NamedTuple):
     height: float
     onset: float
     area: float
-    mean: float
+    centre: float
     variance: float
+    """With `centre`, that of a Gaussian like the curve's top, which is what least squares heeds most."""
     missing: int = 0
 
     @property
@@ -99,11 +100,12 @@ def measured(series: Any, clock: TransitClock, unit: str | None, role: str, whol
 
     smooth, noise = smoothed(values), _noise(values)
     blur = noise / np.sqrt(len(values) - len(smooth) + 1)
-    start, end, top = smooth[0], smooth[-1], smooth.max()
+    # A peak may come so early that it lifts the first average.
+    start, end, top = min(smooth[0], values[0] + 3 * noise), smooth[-1], smooth.max()
     level = min(start, end)
-    if not top - level > max(7 * blur, 1e-12 * abs(top)) or top - level < level - smooth.min():
+    if not top - level > max(6 * blur, 1e-12 * abs(top)) or top - level < level - smooth.min():
         raise ValueError(
-            f"{role} is flat: no peak stands out from its baseline of {level:.4g} and its noise of {noise:.2g}. "
+            f"{role} is flat: no peak stands out from a baseline of {level:.4g} and noise of {noise:.2g}. "
             "Check the column, and that the record starts before the tracer and ends after it."
         )
     margin = _TAIL * (top - level) + 4 * blur
@@ -115,21 +117,33 @@ def measured(series: Any, clock: TransitClock, unit: str | None, role: str, whol
     baseline, quiet = float(end), 0
     if start - end <= margin:
         quiet = max(int((smooth > start + 4 * blur + 0.01 * (top - start)).argmax()) * 2 // 3, 1)
-        baseline = median(values[:quiet])
+        # A few noisy samples at the start say less than the average at the end, if the two agree.
+        if quiet > len(values) - len(smooth) or abs(end - start) > 4 * noise:
+            baseline = median(values[:quiet])
     if values[0] == 0 or values[-1] == 0:
         baseline = 0.0 if values.min() == 0 else baseline
     excess, height = values - baseline, top - baseline
 
+    lost = len(values) - len(smooth)
+    onset = t[int((smooth > baseline + _TAIL * height).argmax()) + lost // 2]
     # Moments over the peak alone, where the noise of a long baseline cannot swamp them.
-    above = np.flatnonzero(smooth > baseline + max(0.01 * height, min(4 * blur, 0.5 * height)))
-    peak = slice(max(above[0] - 1, 0), above[-1] + 2 + len(values) - len(smooth))
-    middles, tracer = (t[peak][1:] + t[peak][:-1]) / 2, np.maximum(excess[peak], 0)
-    masses = (t[peak][1:] - t[peak][:-1]) * (tracer[1:] + tracer[:-1]) / 2
-    area = masses.sum()
-    mean = masses @ middles / area
-    onset = t[int((smooth > baseline + _TAIL * height).argmax()) + (len(values) - len(smooth)) // 2]
-    variance = masses @ (middles - mean) ** 2 / area
-    return Curve(t, excess, baseline, quiet, height, onset, area, mean, variance, len(known) - len(t))
+    high = np.flatnonzero(smooth > baseline + max(0.01 * height, min(4 * blur, 0.5 * height))) + lost // 2
+    tracer = np.zeros(len(values))
+    tracer[high] = np.maximum(excess[high], 0)
+    peak = slice(max(high[0] - 1, 0), high[-1] + 2)
+    area, centre, variance = _moments(t[peak], tracer[peak])
+    return Curve(t, excess, baseline, quiet, height, onset, area, centre, variance, len(known) - len(t))
+
+
+def _moments(t: Times, tracer: Float[np.ndarray, " samples"]) -> tuple[float, float, float]:
+    middles, levels = (t[1:] + t[:-1]) / 2, (tracer[1:] + tracer[:-1]) / 2
+    masses = (t[1:] - t[:-1]) * levels
+    area, power = float(masses.sum()), float(masses @ levels)
+    return (
+        area,
+        float(masses * levels @ middles) / power,
+        (area * (area / power)) ** 2 / (4 * np.pi),
+    )
 
 
 def smoothed(values: Float[np.ndarray, " samples"]) -> Float[np.ndarray, " fewer"]:
@@ -150,11 +164,10 @@ def _noise(values: Float[np.ndarray, " samples"]) -> float:
 
 def check_pair(upstream: Curve, downstream: Curve, which: str) -> None:
     """Refuse a release whose curves cannot be cause and effect."""
-    if downstream.mean <= upstream.mean + 1e-9 * abs(upstream.mean):
+    if downstream.centre <= upstream.centre:
         raise ValueError(
-            f"The downstream curve{which} passes {upstream.mean - downstream.mean:.3g} before the upstream "
-            "one, not after it. They may be swapped, or on different clocks: the order is "
-            "transit(upstream, downstream)."
+            f"The downstream curve{which} passes before the upstream one, not after it. They may be "
+            "on different clocks, or swapped: the order is transit(upstream, downstream)."
         )
     if len(downstream.t) < 8:
         raise ValueError(

@@ -15,6 +15,9 @@ from jaxtyping import Array, Float
 Lags = Float[Array | np.ndarray, "*batch lags"]
 
 
+_FRACTIONS = np.linspace(0, 1, 100)
+
+
 def namespace(*values: Any) -> Any:
     """`jax.numpy` if any of the values is JAX's, and otherwise `numpy`."""
     return jnp if any(isinstance(value, jax.Array) for value in values) else np
@@ -130,10 +133,8 @@ def natural(kernel: Kernel, unknowns: Float[np.ndarray, "shape *batch"]) -> Floa
 def quantile(kernel: Kernel, share: float, *parameters: float) -> float:
     """The lag by which `share` of the tracer has passed."""
     first, last = kernel.extent(*parameters)
-    lags = np.array([first, last])
-    for _ in range(4):
-        lags = np.linspace(lags[0], lags[-1], 200)
-        passed = kernel.passed(lags, *parameters)
-        above = np.clip(np.searchsorted(passed, share), 1, 199)
-        lags = lags[above - 1 : above + 1]
-    return float(lags.mean())
+    lags = first + (last - first) * _FRACTIONS
+    for _ in range(2):
+        above = min(max(int(kernel.passed(lags, *parameters).searchsorted(share)), 1), len(lags) - 1)
+        lags = lags[above - 1] + (lags[above] - lags[above - 1]) * _FRACTIONS
+    return float(np.interp(share, kernel.passed(lags, *parameters), lags))

@@ -23,6 +23,7 @@ Unknowns = Float[np.ndarray, " unknowns"]
 # With less of the tracer on record, the mean and the recovery would rest on the kernel's guess at a tail.
 LEAST_SEEN = 0.8
 
+_FINE = 0.05
 _NUDGE = 1e-7
 _HAT_COUNTS = (1, 2, 3, 5, 7, 10)
 _SMOOTHINGS = (0.0, 0.01, 0.1)
@@ -106,32 +107,35 @@ class Problem:
             residual[-1] -= self.count**0.5
         return residual, slopes.T
 
-    def solve(self, start: Solution) -> Attempt:
-        limits = np.log(list(KERNELS[start.kernel].limits.values()))
-        first = start.unknowns
-        low, high = np.full((2, len(first)), np.inf) * [[-1], [1]]
-        low[: len(start.shape)] = 0.0
-        low[: len(limits)], high[: len(limits)] = limits.T
+    def solve(self, start: Solution, precision: float = 1.0) -> Attempt:
+        """Search until the next step would be under `precision` standard errors."""
+        low, high = _bounds(start.kernel, len(start.shape), len(self.rows))
         search = least_squares(
             lambda unknowns: self.evaluate(start.at(unknowns)),
-            np.minimum(np.maximum(first, low), high),
+            np.minimum(np.maximum(start.unknowns, low), high),
             bounds=(low, high),
             max_change=0.7,
             max_steps=200,
             step_tolerance=1e-6,
-            # What is left to gain is then a twentieth of a standard error.
-            cost_tolerance=0.05**2 / self.count,
+            cost_tolerance=precision**2 / self.count,
         )
-        residual, jacobian = search.evaluation
-        return Attempt(start.at(np.asarray(search.x)), residual, jacobian, bool(search.converged))
+        unknowns, (residual, jacobian), (_, gradient, curvature) = search.x, search.evaluation, search.model
+        if precision > _FINE and search.converged:
+            # That next step is taken unchecked if it is short enough to be linear, to save evaluations.
+            step = -np.linalg.solve(curvature + 1e-12 * curvature.trace() * np.eye(len(low)), gradient)
+            if not ((abs(step) < 0.01) & (low <= unknowns + step) & (unknowns + step <= high)).all():
+                return self.solve(start.at(np.asarray(unknowns)), _FINE)
+            unknowns, residual = unknowns + step, residual + jacobian @ step
+        return Attempt(start.at(np.asarray(unknowns)), residual, jacobian, bool(search.converged))
 
     def from_moments(self, kernel: str) -> Solution:
-        """A first guess: the means, variances and areas of two curves differ by the kernel's."""
+        """A first guess: the centres, variances and areas of two curves differ by the kernel's."""
         releases, variance = [], 0.0
         for up, down in zip(self.upstream, self.downstream, strict=True):
-            releases.append([np.log(down.mean - up.mean), np.log(down.area / up.area), 0.0])
-            added = max(down.variance - up.variance, 0.02 * down.variance, 1e-6 * (down.mean - up.mean) ** 2)
-            variance += added / (down.mean - up.mean) ** 2 / len(self.rows)
+            lag = down.centre - up.centre
+            releases.append([np.log(lag), np.log(down.area / up.area), 0.0])
+            added = max(down.variance - up.variance, 0.02 * down.variance, 1e-6 * lag**2)
+            variance += added / lag**2 / len(self.rows)
         return Solution(kernel, np.log(KERNELS[kernel].guess(variance)), np.array(releases))
 
     def fit(self, kernel: str, hats: int | None, smoothing: float | None) -> Attempt:
@@ -158,7 +162,7 @@ class Problem:
 
     def share_seen(self, solution: Solution, release: int) -> float:
         """The share of a release that has passed downstream when its record ends."""
-        lag = self.downstream[release].t[-1:] - self.upstream[release].mean
+        lag = self.downstream[release].t[-1:] - self.upstream[release].centre
         return KERNELS[solution.kernel].passed(lag, *solution.parameters(release))[0]
 
     def _is_sound(self, attempt: Attempt) -> bool:
@@ -208,19 +212,36 @@ class Problem:
 
     def _upstream_scatter(self, solution: Solution, release: int, jacobian: np.ndarray) -> np.ndarray | float:
         up, convolution = self.upstream[release], self.responders[release]
-        if up.quiet < 5 or not isinstance(convolution, Convolution):
+        if len(up.t) < 20 or not isinstance(convolution, Convolution):
             return 0.0
-        noise = up.excess[: up.quiet] - up.excess[: up.quiet].mean()
-        passed, parameters = KERNELS[solution.kernel].passed, solution.parameters(release)
-        pull = np.array(convolution.transposed(lambda lag: passed(lag, *parameters), jacobian.T, up.t).T)
-        pull[: up.quiet] -= pull.sum(axis=0) / up.quiet  # Through the baseline.
-        scale = np.exp(solution.releases[release, 1]) / self.downstream[release].height
-        return scale**2 * noise.var(ddof=1) * gradient_covariance(pull, lag_one_correlation(noise))
+        kernel, parameters = KERNELS[solution.kernel], solution.parameters(release)
+        pull = np.array(
+            convolution.transposed(
+                lambda lag: kernel.passed(lag, *parameters), kernel.extent(*parameters), jacobian.T, up.t
+            ).T
+        )
+        pull *= np.exp(solution.releases[release, 1]) / self.downstream[release].height
+        # Fourth differences show the noise on the peak too, and their median ignores steps and kinks.
+        wiggles = np.pad(abs(np.diff(up.excess, 4)), 2, "edge")
+        local = (scipy.ndimage.median_filter(wiggles, 11) / 0.6745) ** 2 / 70
+        steady, correlation = 0.0, 0.0
+        if up.quiet >= 5:
+            pull[: up.quiet] -= pull.sum(axis=0) / up.quiet  # Through the baseline.
+            noise = up.excess[: up.quiet] - up.excess[: up.quiet].mean()
+            steady, correlation = noise.var(ddof=1), lag_one_correlation(noise)
+        return steady * gradient_covariance(pull, correlation) + pull.T * np.maximum(local - steady, 0) @ pull
 
 
 @functools.cache
 def _nudges(size: int) -> Float[np.ndarray, "size size+1"]:
     return _NUDGE * np.eye(size, size + 1, 1)
+
+
+@functools.cache
+def _bounds(kernel: str, shape_size: int, releases: int) -> tuple[Unknowns, Unknowns]:
+    limits = np.log(list(KERNELS[kernel].limits.values())).tolist()
+    limits += [[0, np.inf]] * (shape_size - len(limits)) + [[-np.inf, np.inf]] * (3 * releases)
+    return tuple(np.array(limits).T)
 
 
 def _penalty(count: int, smoothing: float) -> Float[np.ndarray, "rows count"]:

@@ -163,7 +163,7 @@ class Transit:
         def refit(random: np.random.Generator) -> pd.Series:
             sides = (self.upstream, self.downstream)
             curves = ([c._replace(excess=perturbed(c.excess, noise, random)) for c in side] for side in sides)
-            return facts(Problem(*curves).solve(self.solution).solution)
+            return facts(Problem(*curves).solve(self.solution, precision=0.01).solution)
 
         return spread_of(facts(self.solution), refit, draws, seed)
 

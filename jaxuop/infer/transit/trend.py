@@ -107,5 +107,6 @@ def _scatter(differences: Releases, spare: int, covariance: Covariance) -> float
         return 0.0
     own = (covariance.diagonal().mean() - covariance.mean()) * len(covariance) / (len(covariance) - 1)
     return (
-        max(differences @ differences / spare - own, 0.0) * (scipy.special.stdtrit(spare, 0.975) / 1.96) ** 2
+        max(differences @ differences / spare - own, 0.0)
+        * (scipy.special.stdtrit(max(spare, 2), 0.975) / 1.96) ** 2
     )
