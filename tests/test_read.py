@@ -103,6 +103,7 @@ def test_trouble_far_below_the_head_is_still_seen(reading):
         ("t,Q\n0.5,21.477\n1,30.044.50", "line 3.*30.044.50", {"decimal": {"Q": ","}}, [21477, np.nan]),
         ("0,5\n1,6", "line 1.*no header", {"header": ["t", "Q"]}, [5, 6]),
         ("id,Q\n1,5\n2,6", "clearly the time", {"time": "id"}, [5, 6]),
+        ("R,Q\n10,5\n25,6", "clearly the time", {"time": False}, [5, 6]),
         ("tank,Q\na,5\nb,6", "clearly the time", {"time": False}, [5, 6]),
         ("t,Q,Q\n0,5,1\n1,6,1", "2 columns are called 'Q'", {"header": ["t", "Q", "R"]}, [5, 6]),
         ("t,Q\n0,5\n1,6,5", "line 3 has more cells", {"header": ["t", "Q", "R"]}, [5, 6]),
@@ -145,6 +146,7 @@ def test_damaged_files_are_refused_with_their_cause(reading, text, cause):
         ("Hours,Y\n0,1\n30,2", "Hours [h]", [0, 30]),
         ("t,Y\n0 min,1\n30 min,2", "t [min]", [0, 30]),
         ("Time,Y\n23:30,1\n25:00:00,2", "Time [h]", [23.5, 25]),
+        ("t,Y\nSampled by, the lab\n0,1\n30,2", "t", [0, 30]),
         ("T,Y,t\n15,1,0\n16,2,30", "t", [0, 30]),
         ("t   Y\n0   1\n0.5  2", "t", [0, 0.5]),
         ("Date;Time;Y\n13.01.2024;23:00;1\n13.01.2024;24:00;2", "Date", ["2024-01-13 23:00", "2024-01-14"]),
@@ -154,6 +156,7 @@ def test_damaged_files_are_refused_with_their_cause(reading, text, cause):
         ("timestamp,Y\n1705104000,1\n1705190400,2", "timestamp", ["2024-01-13 00:00Z", "2024-01-14 00:00Z"]),
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*rows with no time")
 def test_time_columns(reading, text, name, times):
     frame = reading(text)
     assert frame.index.name == name

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from ..names import join_label, split_label
 from ..units import is_unit
 from .cells import is_value
+from .time_column import names_time
 
 _BRACKETED = re.compile(r"[\[(]'?(.*?)'?[\])]")
 
@@ -51,7 +52,7 @@ def find_layout(head: list[list[str]], header: int | Sequence[str] | None) -> La
     unit_rows = [at for at in above if len(above) > 1 and at not in data and _holds_units(rows[at])]
     candidates = [at for at in titled if at not in unit_rows] or titled[:1]
     # Some exports put the time's name in the row of units, so that column does not count.
-    line = max(candidates, key=lambda at: (len(words[at] - {key}), at))
+    line = max(candidates, key=lambda at: (len(words[at] - {key}), any(map(names_time, head[at])), at))
     names = head[line]
     if header is None and len(counts) > 1 and not words[line] - {key}:
         raise _no_header(head, start)

@@ -23,17 +23,18 @@ def kind_of(cells: list[str]) -> str:
     return max(counts, key=counts.__getitem__) if 3 * max(counts.values()) >= len(texts) > 0 else "text"
 
 
+def names_time(label: str) -> bool:
+    """Whether a label is one that people give to the time."""
+    return bool(_TIME_NAME.match(label) or re.fullmatch(r"t(?:[ _/(].*)?", label))
+
+
 def find_time(labels: list[str], samples: list[list[str]], kinds: list[str]) -> list[int]:
     """The column that holds the time, or the two that hold the date and the time of day."""
     dates, clocks, numbers = (
         [c for c, k in enumerate(kinds) if k == kind] for kind in ("date", "clock", "number")
     )
     has_month = any(label.lower() == "month" for label in labels)
-    named = [
-        c
-        for c, label in enumerate(labels)
-        if _TIME_NAME.match(label) or re.fullmatch(r"t(?:[ _/].*)?", label)
-    ]
+    named = [c for c, label in enumerate(labels) if names_time(label)]
     timed = [c for c in numbers if c in named and _could_be_time(labels[c])]
     if not has_month:
         # `Hours` and `T` may also be a running time and a temperature.
@@ -59,7 +60,11 @@ def find_time(labels: list[str], samples: list[list[str]], kinds: list[str]) -> 
     first = next((c for c, cells in enumerate(samples) if any(cells)), 0)
     if first in numbers and _could_be_time(labels[first]) and not has_month:
         stated = split_label(with_time_unit(labels[first]))[1]
-        if stated or (_rises(samples[first]) and not is_counter(_numbers_in(samples[first]))):
+        # pandas writes an index with no name, but the first column of a table may as well be a flow.
+        is_index = (
+            not labels[first] and _rises(samples[first]) and not is_counter(_numbers_in(samples[first]))
+        )
+        if is_index or (stated and is_unit(stated)):
             return [first]
     if spelled_oddly := [c for c in named if c not in numbers and any(samples[c])]:
         return spelled_oddly[:1]
