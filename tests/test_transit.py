@@ -103,7 +103,7 @@ def test_units_and_datetimes_change_nothing():
     )
     assert result.predict(dated[0]).index.equals(dated[0].index)
     assert result.plot().axes[0].get_ylabel() == "dye [mg/L]"
-    with pytest.raises(ValueError, match="all as numbers"):
+    with pytest.raises(ValueError, match="origin="):
         uop.transit(up, dated[1])
 
 

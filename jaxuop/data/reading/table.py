@@ -99,8 +99,7 @@ def read_table(grid: Grid, layout: Layout, options: Options) -> tuple[pd.DataFra
                 notes.append(f"cells of {label!r} that are no numbers were left empty: {tally(unread)}")
         else:
             values = body[place].dropna().astype(str).str.strip().reindex(body.index)
-        is_filler = values.isna().all() or (values.dtype == float and is_counter(values.to_numpy()))
-        if labels[place] or not is_filler:
+        if labels[place] or not _is_filler(values):
             columns[label] = values
     frame = pd.DataFrame(columns, body.index, copy=False)
     if index is None:
@@ -108,6 +107,11 @@ def read_table(grid: Grid, layout: Layout, options: Options) -> tuple[pd.DataFra
     if not index.index.equals(frame.index):
         frame = frame.loc[index.index]
     return frame.set_axis(pd.Index(index)), notes
+
+
+def _is_filler(values: pd.Series) -> bool:
+    """Whether a column is empty, or only numbers the rows."""
+    return not values.count() or (values.dtype == float and is_counter(values.to_numpy()))
 
 
 def _stated_marks(decimal: str | Mapping[str, str] | None, *spellings: list[str]) -> dict[int, str]:

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ...data.clock import Clock
 from ...data.names import split_label, suggest
 from .convolution import convolve, typical_step
-from .curves import Curve, TransitClock, check_pair, measured, pulse, smoothed
+from .curves import Curve, check_pair, clock_for, measured, pulse, smoothed
 from .kernels import KERNELS
 from .network import ReleaseNetwork, release_network
 from .problem import LEAST_SEEN, Attempt, Problem
@@ -27,6 +28,7 @@ def transit(
     dose: float | None = None,
     hats: int | None = None,
     smoothing: float | None = None,
+    origin: Any = None,
 ) -> Transit:
     """Find how long tracer takes between two sensors, how it spreads, and how much arrives.
 
@@ -40,6 +42,7 @@ def transit(
         dose: A pulse's mass over the flow, in concentration times time. Its recovery needs this.
         hats: The number of hat functions. By default the data choose it.
         smoothing: The strength of Tikhonov's penalty on the hats. By default the data choose it.
+        origin: The datetime that is time zero, where some curves have datetimes and others numbers.
 
     Raises:
         ValueError: If a curve is flat or cut off, the two are swapped, or the kernel does not explain them.
@@ -70,7 +73,7 @@ def transit(
         raise ValueError("Give either a curve for every upstream, or the time of every pulse and any dose=.")
     flows = _checked_flows(flow, len(downs))
 
-    clock = TransitClock.of(downs[0].index if isinstance(downs[0], pd.Series) else pd.Index([0]))
+    clock = clock_for(downs + ups, origin)
     name = getattr(downs[0], "name", None)
     label = "concentration" if name is None else str(name)
     which = [f" of release {k}" if len(downs) > 1 else "" for k in range(len(downs))]
@@ -103,7 +106,7 @@ def _checked_flows(flow: Sequence[float] | None, count: int) -> np.ndarray | Non
 
 
 def _pair(
-    upstream: Any, downstream: Any, which: str, clock: TransitClock, label: str, dose: float | None
+    upstream: Any, downstream: Any, which: str, clock: Clock, label: str, dose: float | None
 ) -> tuple[Curve, Curve]:
     unit, role = split_label(label)[1], f"The upstream curve{which}"
     down = measured(downstream, clock, unit, f"The downstream curve{which}")
@@ -112,7 +115,7 @@ def _pair(
     else:
         if upstream is None and (clock.origin is not None or down.t[0] > down.t[-1] - down.t[0]):
             raise ValueError(
-                f"The record{which} starts at {clock.times(down.t[0])}, far from time zero. "
+                f"The record{which} starts at {downstream.index.min()}, far from time zero. "
                 "Give the time of the pulse in place of None."
             )
         up = pulse(0.0 if upstream is None else upstream, dose or 1.0, clock, role)

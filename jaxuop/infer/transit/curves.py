@@ -1,12 +1,14 @@
 """Tracer curves: their clock, their baselines and moments, and whether they can be fitted at all."""
 
 import datetime
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
+from ...data.clock import Clock
 from ...data.names import split_label
 from ...data.units import conversion
 from .convolution import Times, median
@@ -15,42 +17,12 @@ from .convolution import Times, median
 _TAIL = 0.1
 
 
-class TransitClock(NamedTuple):
-    """What the numeric times count: the unit of the first downstream index, or days from `origin`."""
-
-    unit: str | None
-    origin: pd.Timestamp | None
-
-    @classmethod
-    def of(cls, index: pd.Index) -> "TransitClock":
-        if isinstance(index, pd.DatetimeIndex):
-            return cls("d", index.min().normalize())  # pyright: ignore[reportAttributeAccessIssue]
-        return cls("d" if index.dtype.kind == "m" else split_label(index.name)[1], None)
-
-    def numbers(self, index: Any, role: str) -> Times:
-        """An index's times on this clock."""
-        dated = index.dtype.kind == "M"
-        if dated != (self.origin is not None) or (dated and (index.tz is None) != (self.origin.tz is None)):  # pyright: ignore
-            raise ValueError(
-                f"The times of {role} are {index.dtype}, unlike the others. Give all as numbers, or all as "
-                "datetimes with a time zone, or all without."
-            )
-        if index.dtype.kind in "mM":
-            days = np.asarray((index - self.origin if dated else index) / pd.Timedelta(days=1))
-            return days * conversion("t [d]", self.unit)[0]
-        if index.dtype.kind not in "fiu":
-            raise ValueError(f"The index of {role} holds {index.dtype}. Index it by numbers or datetimes.")
-        return np.asarray(index, float) * conversion(index.name, self.unit)[0]
-
-    def times(self, numbers: Any) -> Any:
-        """Numbers on this clock as the user's kind of time."""
-        if self.origin is None:
-            return numbers
-        return self.origin + pd.to_timedelta(numbers, unit="D").round("ms")
-
-    def day(self) -> float | None:
-        """The length of a day, if the unit is known."""
-        return conversion("t [d]", self.unit)[0] if self.unit else None
+def clock_for(curves: Sequence[Any], origin: Any) -> Clock:
+    """A clock in the unit of the first curve's index, or in days if any curve has dates."""
+    indices = [curve.index for curve in curves if isinstance(curve, pd.Series)]
+    dated = not indices or any(index.dtype.kind in "mM" for index in indices)
+    unit: Any = "d" if dated else split_label(indices[0].name)[1]  # With None, numbers stay as they are.
+    return Clock.for_times(unit, indices, origin)
 
 
 class Curve(NamedTuple):
@@ -75,7 +47,7 @@ class Curve(NamedTuple):
         return len(self.t) == 1
 
 
-def pulse(time: Any, area: float, clock: TransitClock, role: str) -> Curve:
+def pulse(time: Any, area: float, clock: Clock, role: str) -> Curve:
     """A release that is over in an instant."""
     if not isinstance(time, int | float | np.number | datetime.datetime | np.datetime64 | str):
         raise ValueError(f"{role} is a {type(time).__name__}. Give a pandas Series, or the time of a pulse.")
@@ -83,13 +55,13 @@ def pulse(time: Any, area: float, clock: TransitClock, role: str) -> Curve:
     return Curve(t, np.zeros(0), 0.0, 0, np.nan, t[0], area, t[0], 0.0)
 
 
-def measured(series: Any, clock: TransitClock, unit: str | None, role: str, whole: bool = True) -> Curve:
+def measured(series: Any, clock: Clock, unit: str | None, role: str, whole: bool = True) -> Curve:
     """A Series as a curve, refused if it is flat or, when it must be `whole`, cut off."""
     if not isinstance(series, pd.Series):
         raise ValueError(f"{role} is a {type(series).__name__}. Give a pandas Series, such as frame['dye'].")
     factor, offset = conversion(series.name, unit)
-    t, values = clock.numbers(series.index, role), series.to_numpy(float) * factor + offset
-    known = np.isfinite(t + values)
+    t, values = clock.numbers(series.index, role.lower()), series.to_numpy(float) * factor + offset
+    known = np.isfinite(values)
     if not known.all():
         t, values = t[known], values[known]
     if (t[1:] < t[:-1]).any():

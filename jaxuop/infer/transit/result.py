@@ -9,12 +9,14 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
+from ...data.clock import Clock
 from ...data.names import join_label, split_label
+from ...data.units import conversion
 from ...report import storage
 from ...report.figures import panels, plain
 from ...report.metrics import r2
 from .convolution import Times, typical_step
-from .curves import Curve, TransitClock, measured, pulse, smoothed
+from .curves import Curve, measured, pulse, smoothed
 from .intervals import arrival_and_peak, intervals
 from .kernels import KERNELS, natural, quantile
 from .problem import Problem, Solution, responder
@@ -32,7 +34,7 @@ class Transit:
     solution: Solution
     upstream: tuple[Curve, ...]
     downstream: tuple[Curve, ...]
-    clock: TransitClock
+    clock: Clock
     label: str
     flows: Float[np.ndarray, " releases"] | None = None
     distance: float | None = None
@@ -141,7 +143,15 @@ class Transit:
         moments = intervals(
             lambda s: arrival_and_peak(t, self._response(curve, s, t)), state, covariance, False
         )
-        return pd.concat([moments.map(self.clock.times), intervals(sizes, state, covariance, True)])
+        moments = pd.DataFrame(
+            {name: self.clock.index(times.to_numpy()) for name, times in moments.items()}, moments.index
+        )
+        return pd.concat(
+            [
+                moments,
+                intervals(sizes, state, covariance, True),
+            ]
+        )
 
     def stability(self, noise: float = 0.01, draws: int = 50, seed: int = 0) -> pd.DataFrame:
         """How far the parameters move when every sample is perturbed and the kernel is fitted again.
@@ -174,10 +184,10 @@ class Transit:
             state = self.solution.unknowns[state_places(self.solution, release)]
             t = np.linspace(down.t[0], down.t[-1], 1000)
             if not up.is_pulse:
-                axis.plot(self.clock.times(up.t), up.excess, color="0.6", linewidth=1, label="upstream")
+                axis.plot(self.clock.index(up.t), up.excess, color="0.6", linewidth=1, label="upstream")
             excess = down.excess + down.baseline - self._baselines()[release]
-            axis.plot(self.clock.times(down.t), excess, ".", markersize=4, label="downstream")
-            axis.plot(self.clock.times(t), self._response(up, state, t), label="fitted")
+            axis.plot(self.clock.index(down.t), excess, ".", markersize=4, label="downstream")
+            axis.plot(self.clock.index(t), self._response(up, state, t), label="fitted")
             axis.set(xlabel=plain(self._time_label()), ylabel=plain(self.label))
             axis.set_title(f"Release {release}, R² {self.releases['r2'][release]:.3f}")
             axis.tick_params(axis="x", labelrotation=0 if self.clock.origin is None else 30)
@@ -215,7 +225,8 @@ class Transit:
 
     @cached_property
     def _trend(self) -> Trend:
-        return Trend(self.solution, self.upstream, self.flows, self.clock.day())
+        day = conversion("t [d]", self.clock.unit)[0] if self.clock.unit else None
+        return Trend(self.solution, self.upstream, self.flows, day)
 
     @property
     def _knows_recovery(self) -> bool:
@@ -276,4 +287,4 @@ class Transit:
         return join_label("t", self.clock.unit) if self.clock.origin is None else "time"
 
     def _series(self, t: Times, values: np.ndarray) -> pd.Series:
-        return pd.Series(values, pd.Index(self.clock.times(t), name=self._time_label()), name=self.label)
+        return pd.Series(values, pd.Index(self.clock.index(t), name=self._time_label()), name=self.label)
