@@ -6,9 +6,11 @@ from types import ModuleType
 from .data.reading import read
 from .infer.transit import transit
 from .physics.asm1 import ASM1
+from .physics.bed import Bed
 from .physics.formula import inhibition, monod
 from .physics.kinetics import Decay, Kinetics
 from .physics.parameters import parameter
+from .physics.sorption import Freundlich, Grains, Isotherm, Langmuir, Linear, Sorption
 from .physics.tank import Tank
 from .report.export import export
 from .report.storage import load
@@ -20,9 +22,16 @@ configure_jax()
 
 __all__ = [
     "ASM1",
+    "Bed",
     "Decay",
+    "Freundlich",
+    "Grains",
+    "Isotherm",
     "Kinetics",
+    "Langmuir",
+    "Linear",
     "Run",
+    "Sorption",
     "Tank",
     "export",
     "inhibition",

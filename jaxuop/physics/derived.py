@@ -1,5 +1,6 @@
 """A model whose inputs are worked out from other columns, or that has further sensors."""
 
+import copy
 import dataclasses
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -81,6 +82,18 @@ class Derived(Model):
         """The inputs as the wrapped model sees them."""
         values = {**inputs, **self._constants()}
         return {**inputs, **{name: evaluate(formula, values) for name, formula in self.input_formulas}}
+
+    @property
+    def core(self) -> Model:
+        return self.model.core
+
+    def with_core(self, core: Model) -> Model:
+        changed = copy.copy(self)
+        object.__setattr__(changed, "model", self.model.with_core(core))
+        return changed
+
+    def core_inputs(self, inputs: Inputs) -> Inputs:
+        return self.model.core_inputs(self.inner_inputs(inputs))
 
     def rate(self, state: State, inputs: Inputs) -> State:
         return self.model.rate(state, self.inner_inputs(inputs))

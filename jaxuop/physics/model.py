@@ -75,6 +75,19 @@ class Model(Parametrised):
         """The hydraulic retention time of each unit."""
         return {}
 
+    @property
+    def core(self) -> "Model":
+        """The unit inside whatever formulas wrap it."""
+        return self
+
+    def with_core(self, core: "Model") -> "Model":
+        """The same formulas around another unit."""
+        return core
+
+    def core_inputs(self, inputs: Inputs) -> Inputs:
+        """The inputs as that unit sees them."""
+        return inputs
+
     def derive(
         self,
         inputs: Mapping[str, str | Callable] | None = None,

@@ -6,9 +6,10 @@ from typing import Any
 import jax.numpy as jnp
 
 from ..physics.model import Model
+from .rosenbrock import Rosenbrock
 from .steppers import Diffrax, Explicit, Stepper
 
-_BY_STIFFNESS: dict[str, type[Stepper]] = {"mild": Explicit}
+_BY_STIFFNESS: dict[str, type[Stepper]] = {"mild": Explicit, "banded": Rosenbrock}
 
 
 def stepper_for(model: Model, solver: Any = None, tolerance: float | None = None) -> Stepper:

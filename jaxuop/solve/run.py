@@ -10,6 +10,7 @@ from jaxtyping import Array, Bool, Float
 
 from ..data.clock import Clock
 from ..data.names import match, suggest
+from .profiles import Profiles
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -22,6 +23,7 @@ class Run(eqx.Module):
         t: The times, as numbers in the model's unit.
         values: A column for each of `names`.
         ok: Whether the integration succeeded. Only a traced call can give a run that did not.
+        profiles: For a bed, what lies behind `x`, `field`, `bed_volumes` and `mass_balance_error`.
     """
 
     t: Float[Array | np.ndarray, "*batch times"]
@@ -30,6 +32,7 @@ class Run(eqx.Module):
     names: tuple[str, ...] = eqx.field(static=True)
     units: tuple[str | None, ...] = eqx.field(static=True)
     clock: Clock = eqx.field(static=True)
+    profiles: Profiles | None = None
 
     def __getitem__(self, name: str) -> Any:
         return self.values[..., self.names.index(self.find(name))]
@@ -52,6 +55,40 @@ class Run(eqx.Module):
         if found is None:
             raise ValueError(f"The run has no {name!r}. {suggest(name, self.names)}")
         return found
+
+    @property
+    def x(self) -> Float[Array | np.ndarray, "*batch places"]:
+        """The distances from a bed's inlet at which its fields are given."""
+        return self._bed().x
+
+    @property
+    def bed_volumes(self) -> Float[Array | np.ndarray, "*batch times"]:
+        """The water that a bed has treated by each time, in volumes of the empty bed."""
+        return self._bed().bed_volumes
+
+    @property
+    def mass_balance_error(self) -> Float[Array | np.ndarray, "*batch"]:
+        """The largest gap between what a bed was fed and what it holds or let pass, as a share of the former."""
+        return self._bed().mass_balance_error
+
+    def field(self, name: str) -> Float[Array | np.ndarray, "*batch times places"]:
+        """A bed's concentration `C` or loading `q`, at each of `t` and `x`."""
+        values = self._bed().values
+        fields = self.names[: values.shape[-2]]
+        if self.find(name) not in fields:
+            raise ValueError(f"{name!r} is no field of the bed. {suggest(name, fields)}")
+        return values[..., fields.index(self.find(name)), :]
+
+    def plot_fields(self) -> "Figure":
+        """A surface over time and length for each of a bed's fields."""
+        from ..report.surfaces import plot_fields
+
+        return plot_fields(self, self.names[: self._bed().values.shape[-2]])
+
+    def _bed(self) -> Profiles:
+        if self.profiles is None:
+            raise ValueError("Only the run of a Bed has fields, bed volumes and a mass-balance error.")
+        return self.profiles
 
     def to_frame(self) -> pd.DataFrame:
         """A table indexed by time, with datetimes if the inputs had them."""

@@ -16,7 +16,10 @@ from ..data.columns import Table, columns_of
 from ..data.names import match, split_label, suggest
 from ..data.signals import Signals, signals
 from ..data.units import conversion
+from ..physics.bed import Bed
 from ..physics.model import Inputs, Model, State
+from .profiles import Profiles
+from .resolution import first_mesh, regridded
 from .run import Run
 from .steady import settle
 from .system import InputVector, System, Values
@@ -38,6 +41,8 @@ class Setup:
     """The times that the user wants results for."""
     given: dict[str, Any]
     """The start states that the user named."""
+    stated: Start = None
+    """The same, as the user gave them."""
 
     @classmethod
     def of(
@@ -73,9 +78,17 @@ class Setup:
             wanted = [gathered.rows]
         else:
             wanted = [np.union1d(np.linspace(*gathered.edges[[0, -1]], 201), np.concatenate(seen))]
+        mean = gathered.mean(specs)
+        if isinstance(model.core, Bed):
+            model = first_mesh(model, gathered, mean, _given(model, start))
         system, values = System.of(model, gathered.names, gathered.dosed)
-        return cls(
-            model, system, values, gathered, gathered.mean(specs), clock, wanted[0], _given(model, start)
+        return cls(model, system, values, gathered, mean, clock, wanted[0], _given(model, start), start)
+
+    def with_model(self, model: Model) -> "Setup":
+        """The same problem for the model with other values, or its bed on another mesh."""
+        system, values = System.of(model, self.signals.names, self.signals.dosed)
+        return dataclasses.replace(
+            self, model=model, system=system, values=values, given=_given(model, self.stated)
         )
 
     @property
@@ -113,10 +126,15 @@ class Setup:
         named = np.array([name in self.given for name in names])
         return begin(self.system, values, self.mean, default, named, xp.array(chosen, float))
 
-    def result(self, readings: Float[Array | np.ndarray, "times names"], ok: Any = np.True_) -> Run:
-        """The run with these readings of everything that the model measures."""
+    def result(
+        self, readings: Float[Array | np.ndarray, "times names"], ok: Any = np.True_, states: Any = None
+    ) -> Run:
+        """The run with these readings of everything that the model measures. A bed's fields need `states`."""
         measurables = self.model.measurables
-        return Run(self.times, readings, ok, tuple(measurables), tuple(measurables.values()), self.clock)
+        profiles = None if states is None else Profiles.of(self.model, states)
+        return Run(
+            self.times, readings, ok, tuple(measurables), tuple(measurables.values()), self.clock, profiles
+        )
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -146,7 +164,7 @@ def _given(model: Model, start: Start) -> dict[str, Any]:
         raise ValueError(
             f"`start` maps state names to values, as in {{'Y': 0}}; it is a {type(start).__name__}."
         )
-    given, units = {}, model.states
+    given, units, start = {}, model.states, regridded(model, start)
     for label, value in sorted(start.items(), key=lambda item: str(item[0]).count(".")):
         name = str(label) if label in units else split_label(label)[0]
         states = [name] if name in units else states_named(model, name)
@@ -169,5 +187,5 @@ def _refuse_negative(given: dict[str, Any], units: Mapping[str, str | None]) -> 
     known = {name: value for name, value in given.items() if not isinstance(value, jax.core.Tracer)}
     slack = 1e-6 * max(map(abs, known.values()), default=0.0)
     for name, value in known.items():
-        if units[name] in ("g/m3", "kg/m3") and value < -max(slack, 1e-9):
+        if units[name] in ("g/m3", "kg/m3", "kg/kg") and value < -max(slack, 1e-9):
             raise ValueError(f"The start of {name} is {value:g}, but a concentration cannot be negative.")

@@ -10,11 +10,13 @@ from jaxtyping import Array, Float
 
 from ..data.columns import Table, columns_of
 from ..data.signals import Pieces
+from ..physics.bed import Bed
 from ..physics.model import Model, State
 from .choice import stepper_for
 from .compiled import chunk_size, chunks, fused, is_traced
 from .derivatives import trajectory
 from .march import Cursor, Marcher, Status
+from .resolution import SMOOTH, finer, is_settled, roughness
 from .run import Run
 from .setup import Setup, Start
 from .steppers import Diffrax, Stepper
@@ -23,6 +25,10 @@ from .system import System, Values
 _NO_STEADY_STATE = (
     "The model settles to no steady state under the mean load: a state grows without limit, or keeps "
     "oscillating. Check the kinetics' signs, or simulate it with `start` given for every state."
+)
+_TOO_SHARP = (
+    "The bed's front is too sharp for the finest mesh. Check the units of D_h and of the rate of sorption, "
+    "or raise D_h: a Peclet number over a few thousand hardly changes a breakthrough curve."
 )
 
 
@@ -59,7 +65,10 @@ def simulate(
     setup = Setup.of(model, inputs, start, times, origin)
     stepper = stepper_for(model, solver, tolerance)
     if not is_traced((setup.values, setup.signals.coefficients, setup.signals.doses, setup.given)):
-        return setup.result(integrate(setup, stepper, setup.times)[1])
+        setup, states, readings = resolved(setup, stepper, setup.times)
+        return setup.result(readings, states=states)
+    if isinstance(model.core, Bed):
+        return _traced_bed(setup, stepper)
     pieces, _, rows = setup.signals.pieces(setup.times)
     marcher, (state, scales) = Marcher(setup.system, stepper), setup.start()
     readings, ok = traced_readings(
@@ -103,7 +112,8 @@ def integrate(
     names, cursor = tuple(setup.model.measurables), Cursor.at(require_start(state))
     parts, done = [], 0
     for count, part in chunks(pieces, chunk_size(len(scales), 2048)):
-        for method in (stepper, Diffrax(stepper.tolerance)):
+        # A dense Jacobian is no safety net for a bed's thousands of states.
+        for method in (stepper, Diffrax(stepper.tolerance))[: 1 if isinstance(setup.model.core, Bed) else 2]:
             marcher = Marcher(setup.system, method)
             last, *results = jax.device_get(_chunk(marcher, names, setup.values, scales, part, count, cursor))
             if last.status != Status.TOO_STIFF:
@@ -115,6 +125,34 @@ def integrate(
         cursor, done, stepper = Cursor.at(last.state, last.length), done + count, method
     states, readings = (np.concatenate(arrays)[rows] for arrays in zip(*parts, strict=True))
     return states, readings
+
+
+def resolved(
+    setup: Setup, stepper: Stepper, times: Float[np.ndarray, " times"]
+) -> tuple[Setup, np.ndarray, np.ndarray]:
+    """As `integrate`, with a bed's mesh refined until it resolves the front. Also returns that setup."""
+    bed, coarse = setup.model.core, None
+    if not isinstance(bed, Bed) or bed.elements:
+        return setup, *integrate(setup, stepper, times)
+    while True:
+        try:
+            states, readings = integrate(setup, stepper, times)
+            scales = np.asarray(setup.start()[1])
+            rough = roughness(setup.model, states, scales)
+        except SimulationError:
+            # Too coarse a mesh can fail, but so does a faulty law on any mesh.
+            if coarse is not None and np.isnan(coarse).all():
+                raise
+            states, readings, rough = np.zeros(0), np.full((len(times), 1), np.nan), np.inf
+        if rough < SMOOTH or (coarse is not None and is_settled(setup.model, coarse, readings)):
+            return setup, states, readings
+        if (model := finer(setup.model)) is None:
+            raise SimulationError(_TOO_SHARP)
+        setup, coarse = setup.with_model(model), readings
+
+
+def _traced_bed(setup: Setup, stepper: Stepper) -> Run:
+    raise NotImplementedError
 
 
 def read_sensors(system: System, names: tuple[str, ...], values: Values, states: Any, inputs: Any) -> Array:
