@@ -13,6 +13,8 @@ _NITRATE_TO_GAS = 2.86
 _AMMONIA_TO_NITRATE = 4.57
 _NITROGEN_PER_MOLE = 14.0
 _SOLIDS_PER_COD = 0.75
+# The ratio of each rate at 15 C to that at 10 C, as in the IWA's BSM2.
+_FROM_10_TO_15_C = {"mu_H": 4 / 3, "b_H": 3 / 2, "mu_A": 5 / 3, "b_A": 5 / 3, "k_h": 6 / 5, "k_a": 5 / 4}
 
 
 def _rate(default: float, unit: str, *typical: float) -> Any:
@@ -56,6 +58,7 @@ class ASM1(Kinetics):
     species = tuple("S_I S_S X_I X_S X_BH X_BA X_P S_O S_NO S_NH S_ND X_ND S_ALK".split())  # noqa: SIM905
     units: ClassVar[dict[str, str]] = {"S_ALK": "mol/m3"}
     biomass = ("X_BH", "X_BA")
+    theta: ClassVar[dict[str, float]] = {name: ratio ** (1 / 5) for name, ratio in _FROM_10_TO_15_C.items()}
 
     def stoichiometry(self) -> Matrix:
         denitrified = (1 - self.Y_H) / (_NITRATE_TO_GAS * self.Y_H)

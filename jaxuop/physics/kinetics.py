@@ -1,10 +1,12 @@
 """Reactions as a Petersen matrix: processes with rates, each turning some species into others."""
 
 import abc
+import math
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
@@ -28,6 +30,25 @@ class Kinetics(Parametrised):
     """The species that aeration supplies, if there is one of this name."""
     biomass: ClassVar[tuple[str, ...]] = ()
     """Species that grow from an inoculum, which a steady state must not leave out."""
+    theta: ClassVar[dict[str, float]] = {}
+    """The factor by which each parameter grows for a degree of warming."""
+    reference_temperature: ClassVar[float] = 15.0
+    """The temperature, in C, for which the parameters are given."""
+
+    @property
+    def particulates(self) -> tuple[str, ...]:
+        """The species that settle: by default the biomass, and those whose names begin with X."""
+        return tuple(name for name in self.species if name.startswith("X") or name in self.biomass)
+
+    def unit(self, name: str) -> str:
+        """The unit of a species or a total."""
+        return self.units.get(name, "g/m3")
+
+    def warming(self, temperature: Scalar) -> dict[str, Scalar]:
+        """The parameters that depend on temperature, at a temperature in C."""
+        degrees, values = temperature - self.reference_temperature, self.parameters
+        exp = jnp.exp if isinstance(degrees, jax.Array) else math.exp
+        return {name: values[name] * exp(math.log(theta) * degrees) for name, theta in self.theta.items()}
 
     @abc.abstractmethod
     def stoichiometry(self) -> Matrix:

@@ -1,9 +1,12 @@
 """The stirred tank."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array
 
 from ..data.signals import Input
@@ -11,12 +14,16 @@ from .kinetics import Concentrations, Kinetics
 from .model import Inputs, Model, State
 from .parameters import Scalar, parameter
 
+# Oxygen's solubility in fresh water is close to 468 / (31.6 + T) g/m3.
+_SOLUBILITY_POLE = 31.6
+
 
 class Tank(Model):
     """A stirred tank of constant volume, in days, m3 and g/m3.
 
     Its inputs are the flow `Q` and each species' influent concentration, as `<name>_in` or else `<name>`.
-    An input `kla` overrides the parameter.
+    An input `kla` overrides the parameter. An input `temperature`, in C, corrects the kinetics and the oxygen
+    saturation, which are given for the kinetics' reference temperature.
 
     Attributes:
         kinetics: The reactions.
@@ -50,31 +57,53 @@ class Tank(Model):
 
     @property
     def states(self) -> dict[str, str | None]:
-        return {name: self.kinetics.units.get(name, "g/m3") for name in self.kinetics.species}
+        return {name: self.kinetics.unit(name) for name in self.kinetics.species}
 
     @property
     def inputs(self) -> tuple[Input, ...]:
         influent = [Input(f"{name}_in", unit, alias=name, flow="Q") for name, unit in self.states.items()]
-        return (Input("Q", "m3/d"), *influent, *[Input("kla", "1/d", optional=True)] * self._aerated)
+        air = [Input("kla", "1/d", optional=True)] * self._aerated
+        warmth = [Input("temperature", "°C", optional=True, signed=True)] * bool(self.kinetics.theta)
+        return (Input("Q", "m3/d"), *influent, *air, *warmth)
 
     @property
     def measurables(self) -> dict[str, str | None]:
-        totals = {name: self.kinetics.units.get(name, "g/m3") for name in self.kinetics.totals()}
+        totals = {name: self.kinetics.unit(name) for name in self.kinetics.totals()}
         return self.states | totals | ({"OUR": "g/m3/d"} if self._aerated else {})
 
     def change(self, c: Concentrations, inputs: Inputs) -> dict[str, Any]:
         """The rate of change of each species, by flow, reaction and aeration."""
         dilution = inputs["Q"] / self.volume
-        made = self.kinetics.conversion(c)
+        kinetics, saturation = self._at(inputs.get("temperature"))
+        made = kinetics.conversion(c)
         change = {name: dilution * (inputs[f"{name}_in"] - c[name]) + made[name] for name in made}
         gas = self.kinetics.oxygen
         if self.oxygen is not None:
-            change[gas] = (
-                self.oxygen - c[gas]
-            )  # Zero, since it starts there; this keeps the steady state unique.
+            # Zero, since it starts there; this keeps the steady state unique.
+            change[gas] = self.oxygen - c[gas]
         elif self._aerated:
-            change[gas] += inputs.get("kla", self.kla) * (self.saturation - c[gas])
+            change[gas] += inputs.get("kla", self.kla) * (saturation - c[gas])
         return change
+
+    def _at(self, temperature: Scalar | None) -> tuple[Kinetics, Scalar]:
+        """The kinetics and the oxygen saturation at a temperature, if one is given."""
+        if temperature is None:
+            return self.kinetics, self.saturation
+        solubility = (_SOLUBILITY_POLE + self.kinetics.reference_temperature) / (
+            _SOLUBILITY_POLE + temperature
+        )
+        return self.kinetics.replace(self.kinetics.warming(temperature)), self.saturation * solubility
+
+    def check_inputs(self, inputs: Mapping[str, Any]) -> None:
+        temperature = inputs.get("temperature", 0.0)
+        if (
+            not isinstance(temperature, jax.core.Tracer)
+            and not -5 < np.min(temperature) <= np.max(temperature) < 100
+        ):
+            raise ValueError(
+                f"The temperature runs from {np.min(temperature):g} to {np.max(temperature):g}, but must be in C. "
+                "Convert it, or give its unit, as in 'temperature [K]'."
+            )
 
     def rate(self, state: State, inputs: Inputs) -> State:
         return jnp.stack(list(self.change(dict(zip(self.states, state, strict=True)), inputs).values()))
@@ -83,9 +112,8 @@ class Tank(Model):
         c = super().measure(state, inputs)
         totals = self.kinetics.totals().items()
         measured = c | {total: sum(weight * c[name] for name, weight in row.items()) for total, row in totals}
-        return measured | (
-            {"OUR": -self.kinetics.conversion(c)[self.kinetics.oxygen]} if self._aerated else {}
-        )
+        kinetics = self._at(inputs.get("temperature"))[0]
+        return measured | ({"OUR": -kinetics.conversion(c)[kinetics.oxygen]} if self._aerated else {})
 
     def guess(self, inputs: Inputs) -> State:
         influent = jnp.stack([inputs[f"{name}_in"] for name in self.states])
