@@ -9,6 +9,7 @@ from jaxuop import learn
 from jaxuop.learn.networks import Architecture, assemble, evaluate, initial_weights
 from jaxuop.learn.training import Examples, Schedule, train
 from jaxuop.report.metrics import r2
+from jaxuop.report.storage import load
 
 QUICK = {"width": 16, "depth": 1, "schedule": Schedule(steps=1500)}
 
@@ -49,6 +50,11 @@ def test_later_inputs_change_no_earlier_prediction(lagged):
     changed = INPUTS.copy()
     changed.iloc[900:] = 50.0
     pd.testing.assert_frame_equal(lagged.predict(changed).iloc[:900], lagged.predict(INPUTS).iloc[:900])
+
+
+def test_a_stored_model_predicts_the_same(lagged, tmp_path):
+    lagged.save(tmp_path / "model")
+    pd.testing.assert_frame_equal(load(tmp_path / "model").predict(INPUTS), lagged.predict(INPUTS))
 
 
 def test_dates_units_and_gaps():

@@ -4,6 +4,7 @@ They follow Li, Spelman and Sansalone (2024), doi:10.1061/JOEEDU.EEENG-7467.
 """
 
 import math
+from collections.abc import Iterable
 from dataclasses import KW_ONLY, dataclass, field
 from numbers import Integral
 from os import PathLike
@@ -13,8 +14,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
-from ..data.names import split_label
-from ..data.units import conversion
+from ..data.clock import Clock, indexed_by_time
 from .features import columns, require_time_order, varying
 from .networks import Architecture
 from .training import Examples, Scale, Schedule, Trained, train
@@ -46,8 +46,8 @@ class Baseline:
         lags: How many earlier readings of each input the network sees, beside the present one.
         width: Units in a hidden layer.
         depth: Hidden layers.
-        spacing: The time between those readings, in days if times are dates. By default it is the
-            inputs' usual step, doubled until the lags cover the unit's memory.
+        spacing: The time between those readings, in days if times are dates or carry a unit. By default
+            it is the inputs' usual step, doubled until the lags cover the unit's memory.
         validation: Which fifth of the observations decides when to stop: a random one, so that the
             network learns from the whole span, or the last.
         schedule: The steps, batch size, learning rate and patience.
@@ -84,7 +84,11 @@ class Baseline:
         """
         inputs, observed = _table(inputs, "inputs"), _table(observed, "observations").dropna(how="all")
         self._require_enough(observed)
-        known, times = _times(inputs.index, inputs.index), _times(observed.index, inputs.index)
+        clock = Clock.for_times("d", [inputs.index])
+        known, times = (
+            clock.numbers(inputs.index, "the inputs"),
+            clock.numbers(observed.index, "the observations"),
+        )
         if not varying(inputs):
             raise ValueError(
                 f"No input varies, so {type(self).__name__} could only learn a constant. "
@@ -117,8 +121,9 @@ class Baseline:
         """
         fitted = self._require_fit()
         past = fitted.inputs
-        inputs = _table(columns(inputs, past.columns), "inputs")
-        earlier, times = _times(past.index, past.index), _times(inputs.index, past.index)
+        inputs = _table(inputs, "inputs", past.columns)
+        clock = Clock.for_times("d", [past.index])
+        earlier, times = (clock.numbers(each.index, "the inputs") for each in (past, inputs))
         continues = times[0] <= earlier[-1] + 1.5 * (earlier[-1] - earlier[-2])
         before = (earlier < times[0]) & continues
         known, rows = np.concatenate([earlier[before], times]), np.concatenate([past[before], inputs])
@@ -179,29 +184,17 @@ class LSTM(Baseline):
     _kind = "lstm"
 
 
-def _table(frame: pd.DataFrame, role: str) -> pd.DataFrame:
+def _table(frame: pd.DataFrame, role: str, names: Iterable[str] | None = None) -> pd.DataFrame:
     frame = frame.to_frame() if isinstance(frame, pd.Series) else frame
-    table = columns(frame, map(str, getattr(frame, "columns", [])))
+    if not isinstance(frame, pd.DataFrame):
+        raise ValueError(f"The {role} must be a DataFrame indexed by time, not a {type(frame).__name__}.")
+    frame = indexed_by_time(frame)
+    table = columns(frame, map(str, frame.columns) if names is None else names)
     require_time_order(table)
     empty = list(table.columns[table.count() == 0])
     if table.empty or empty:
         raise ValueError(f"The {role} have no values{f' of {empty}' * bool(empty)}. Give some, or drop them.")
     return table
-
-
-def _times(index: pd.Index, clock: pd.Index) -> Times:
-    """The index as numbers on the clock of the training inputs, in days where that holds dates."""
-    kinds = [
-        (each.dtype.kind in "iuf" or each.dtype.kind, getattr(each, "tz", None) is None)
-        for each in (index, clock)
-    ]
-    if kinds[0] != kinds[1]:
-        raise ValueError(
-            f"Times of type {index.dtype} cannot be set beside {clock.dtype}. Use one kind for both."
-        )
-    if index.dtype.kind in "mM":
-        return np.asarray((index - clock[0]) / pd.Timedelta(days=1))
-    return index.to_numpy(float) * conversion(index.name, split_label(clock.name)[1])[0]
 
 
 def _windows(
