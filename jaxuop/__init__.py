@@ -10,6 +10,7 @@ from .physics.bed import Bed
 from .physics.formula import inhibition, monod
 from .physics.kinetics import Decay, Kinetics
 from .physics.parameters import parameter
+from .physics.plant import PI, IdealSettler, Inlet, Mixer, Outlet, Plant, Pump, Settler, Splitter, bsm1
 from .physics.sorption import Freundlich, Grains, Isotherm, Langmuir, Linear, Sorption
 from .physics.tank import Tank
 from .report.export import export
@@ -22,17 +23,27 @@ configure_jax()
 
 __all__ = [
     "ASM1",
+    "PI",
     "Bed",
     "Decay",
     "Freundlich",
     "Grains",
+    "IdealSettler",
+    "Inlet",
     "Isotherm",
     "Kinetics",
     "Langmuir",
     "Linear",
+    "Mixer",
+    "Outlet",
+    "Plant",
+    "Pump",
     "Run",
+    "Settler",
     "Sorption",
+    "Splitter",
     "Tank",
+    "bsm1",
     "export",
     "inhibition",
     "load",

@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import jax.numpy as jnp
 from jaxtyping import Array, Float
@@ -74,6 +74,13 @@ class Model(Parametrised):
     def retention_times(self, inputs: Inputs) -> dict[str, float]:
         """The hydraulic retention time of each unit."""
         return {}
+
+    def check_inputs(self, inputs: Mapping[str, Any]) -> None:
+        """Refuse inputs that it cannot run on. Each is given over the whole span, as an array."""
+
+    def prepared(self) -> "Model":
+        """The same model, with what depends on its parameters alone worked out before a loop of steps."""
+        return self
 
     @property
     def core(self) -> "Model":
