@@ -86,6 +86,11 @@ class Signals:
         )
         return pieces, ends, np.searchsorted(ends, times)
 
+    def at_edges(self) -> dict[str, Any]:
+        """Each input on both sides of every edge, which is where straight lines have their extremes."""
+        ends = [self.coefficients[:, 0], self.coefficients.sum(axis=1)]
+        return dict(zip(self.names, _namespace(*ends).concatenate(ends).T, strict=True))
+
     def mean(self, wanted: Sequence[Input]) -> Float[Array | np.ndarray, " inputs"]:
         """The mean of each input over the span, weighted by the flow that carries it."""
         xp = _namespace(self.coefficients)

@@ -79,6 +79,8 @@ class Setup:
         else:
             wanted = [np.union1d(np.linspace(*gathered.edges[[0, -1]], 201), np.concatenate(seen))]
         mean = gathered.mean(specs)
+        with jax.ensure_compile_time_eval():
+            model.core.check_inputs(model.core_inputs(gathered.at_edges()))
         if isinstance(model.core, Bed):
             model = first_mesh(model, gathered, mean, _given(model, start))
         system, values = System.of(model, gathered.names, gathered.dosed)
