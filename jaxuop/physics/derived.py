@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -12,7 +13,7 @@ from ..data.names import join_label, split_label, suggest
 from ..data.signals import Input
 from .formula import Formula, evaluate, names_in
 from .model import Inputs, Model, State
-from .parameters import Scalar
+from .parameters import Range, Scalar
 
 
 class Derived(Model):
@@ -23,7 +24,7 @@ class Derived(Model):
     """
 
     model: Model
-    coefficients: dict[str, Scalar]
+    coefficients: dict[str, Scalar] = eqx.field(metadata={"range": Range(low=-math.inf)})
     input_formulas: tuple[tuple[str, Formula], ...] = eqx.field(static=True)
     output_formulas: tuple[tuple[str, Formula], ...] = eqx.field(static=True)
 

@@ -46,6 +46,10 @@ class Range:
             )
 
 
+UNDECLARED = Range(low=-math.inf)
+"""A plain field may be set to any value, but a fit keeps it positive if it starts so."""
+
+
 def parameter(default: Any = dataclasses.MISSING, unit: str = "", **limits: Any) -> Any:
     """Declare a module's field as a parameter, by default one that cannot be negative.
 
@@ -123,8 +127,7 @@ def _walk(node: Any, prefix: str, path: tuple[str, ...]) -> Iterator[Parameter]:
 
 
 def _range(field: dataclasses.Field) -> Range:
-    """The declared range. An undeclared parameter may take any value."""
-    return field.metadata.get("range", Range(low=-math.inf))
+    return field.metadata.get("range", UNDECLARED)
 
 
 def _with(node: Any, path: tuple[str, ...], value: Any) -> Any:
