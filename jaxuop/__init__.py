@@ -4,6 +4,11 @@ import importlib
 from types import ModuleType
 
 from .data.reading import read
+from .infer.fit import fit
+from .infer.methods import PINN, Solver, Stage
+from .infer.pinn.mlp import MLP
+from .infer.pinn.windows import Windows
+from .infer.result import Fit
 from .infer.transit import transit
 from .physics.asm1 import ASM1
 from .physics.bed import Bed
@@ -23,9 +28,12 @@ configure_jax()
 
 __all__ = [
     "ASM1",
+    "MLP",
     "PI",
+    "PINN",
     "Bed",
     "Decay",
+    "Fit",
     "Freundlich",
     "Grains",
     "IdealSettler",
@@ -40,11 +48,15 @@ __all__ = [
     "Pump",
     "Run",
     "Settler",
+    "Solver",
     "Sorption",
     "Splitter",
+    "Stage",
     "Tank",
+    "Windows",
     "bsm1",
     "export",
+    "fit",
     "inhibition",
     "load",
     "monod",

@@ -11,7 +11,7 @@ from jaxtyping import Float
 from .names import split_label
 from .units import conversion
 
-_SECONDS = {"d": 86400.0, "s": 1.0}
+_SECONDS = {"d": 86400.0, "h": 3600.0, "min": 60.0, "s": 1.0}
 
 
 @dataclasses.dataclass(frozen=True)

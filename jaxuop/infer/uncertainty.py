@@ -1,7 +1,7 @@
 """Linearised uncertainty of a least-squares estimate, whatever was fitted."""
 
 import numpy as np
-import scipy.signal
+import scipy
 from jaxtyping import Float
 
 # Nearer to one, the lag-one estimate is too noisy for the variance that it implies to mean anything.

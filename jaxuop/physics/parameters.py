@@ -99,12 +99,13 @@ class Parametrised(eqx.Module):
             raise ValueError(f"{type(self).__name__} has no parameter {name!r}. {suggest(name, by_ending)}")
         return by_ending[ending]
 
-    def replace(self, values: Mapping[str, Any]) -> Self:
+    def replace(self, values: Mapping[str, Any], *, check: bool = True) -> Self:
         """A copy with other parameter values. A dotted name overrides a bare one."""
         changed = self
         for name in sorted(values, key=lambda name: name.count(".")):
             for found in self.find(name):
-                found.range.check(name, values[name])
+                if check:
+                    found.range.check(name, values[name])
                 changed = _with(changed, found.path, _as_float(values[name]))
         return changed
 

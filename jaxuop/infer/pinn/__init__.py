@@ -1,0 +1,1 @@
+"""Physics-informed neural networks: the states as a network, trained on the data and the equations."""

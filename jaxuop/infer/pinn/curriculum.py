@@ -1,0 +1,74 @@
+"""The one loop that trains every PINN, stage by stage."""
+
+import functools
+from typing import Any
+
+import jax
+import numpy as np
+
+from ...solve.choice import stepper_for
+from ...solve.compiled import chunk_size, chunks
+from ...solve.simulate import read_sensors
+from ..estimate import Estimate, Estimator, Starts, has_effect
+from ..methods import PINN
+from ..noise import first_noise, relearn
+from ..problem import Experiment, Launch, Problem
+from ..progress import Progress
+from ..sensitivities import Integrator
+from ..training import NetworkOutput, Trained
+from .windows import Chain, Windows
+
+_read = jax.jit(read_sensors, static_argnums=(0, 1))
+
+
+def train(problem: Problem, method: PINN, progress: Progress, starts: int | None, seed: int) -> Trained:
+    """Run the stages in order, each from where the last ended."""
+    point, joint, felt = problem.unknowns.first, None, np.zeros(len(problem.unknowns), bool)
+    for stage in method.stages:
+        progress.stage = stage.name
+        if not stage.is_exact:
+            from .joint import Joint  # It needs optax, which is slow to import.
+
+            joint = joint or Joint(problem, method.network, point)
+            point = joint.train(point, stage, progress)
+            continue
+        assert isinstance(method.network, Windows)
+        part = problem.until(stage.horizon)
+        estimator = Estimator(
+            part, part.evaluator(functools.partial(Chain, method.network)), progress, stage.max_steps
+        )
+        felt |= has_effect(problem, estimator.evaluate(point)[1])
+        if stage is method.stages[-1]:
+            states = functools.partial(_chain_states, problem, method.network)
+            return Trained(
+                *estimator.search(point, starts, seed), felt, functools.partial(_output, problem, states)
+            )
+        point = estimator.approach(point).point
+    assert joint is not None
+    # The solver only judges these parameters and gives their intervals. It does not move them.
+    evaluate = problem.evaluator(functools.partial(Integrator, stepper_for(problem.experiments[0].model)))
+    evaluation = tuple(map(np.nan_to_num, evaluate(point)))
+    noise = relearn(
+        first_noise(problem.observations, problem.used), problem.observations, evaluation[0], alike=False
+    )
+    output = functools.partial(_output, problem, lambda _, launch, times: joint.states(launch, times))
+    return Trained(Estimate(point, evaluation, noise, True), Starts(), felt, output)  # pyright: ignore
+
+
+def _chain_states(problem: Problem, network: Windows, place: int, launch: Launch, times: Any) -> Any:
+    """Train the networks over the forecast too, with the parameters held."""
+    experiment: Experiment = problem.experiments[place]
+    pieces, _, rows = experiment.signals.pieces(times)
+    chain = Chain(network, experiment.setup.system, problem.observations.names, pieces)
+    solved = np.isfinite(chain(launch)[0][-1]).all()
+    return chain.states[rows] if solved else np.full((len(times), len(launch.start)), np.nan)
+
+
+def _output(problem: Problem, network: Any, place: int, launch: Launch, times: Any) -> NetworkOutput:
+    experiment, states = problem.experiments[place], network(place, launch, times)
+    pieces, _, rows = experiment.signals.pieces(times)
+    read = functools.partial(
+        _read, experiment.setup.system, tuple(experiment.model.measurables), launch.values
+    )
+    parts = chunks((states, pieces.final[rows]), chunk_size(states.shape[1], 2048))
+    return states, np.concatenate([np.asarray(read(*part))[:count] for count, part in parts])

@@ -1,0 +1,326 @@
+"""The fitting problem, which every method shares: experiments, observations and unknowns."""
+
+import dataclasses
+import functools
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+from ..data.clock import Clock
+from ..data.columns import Table
+from ..data.names import suggest
+from ..data.signals import Pieces, Signals
+from ..physics.model import Model, State
+from ..physics.parameters import Range
+from ..solve.march import Tangents
+from ..solve.setup import Setup, Start, begin, states_named
+from ..solve.simulate import require_start
+from ..solve.steady import settle
+from ..solve.system import InputVector, System, Values
+from .observations import Observations, Samples, gather, measured_columns
+from .unknowns import Point, Unknown, Unknowns, bounded, by_unknown, parameter_unknown
+
+_START = re.compile(r"(?:(?P<experiment>\d+)\.)?(?P<state>.+?)\s*\(\s*0\s*\)")
+_MARK = -1e12
+
+
+class Opening(NamedTuple):
+    """How an experiment's model numbers and start state follow from the values of its unknowns."""
+
+    values: Values
+    mean: InputVector
+    named: Bool[np.ndarray, " states"]
+    chosen: Float[np.ndarray, " states"]
+    sets_values: Float[np.ndarray, "unknowns values"]
+    sets_states: Float[np.ndarray, "unknowns states"]
+    shifts_states: Float[np.ndarray, "unknowns states"]
+
+    def at(
+        self, system: System, steady: bool, unknown: Float[Array, " unknowns"]
+    ) -> tuple[Values, State, State]:
+        """The model's numbers, the start state and the scales of the states."""
+
+        def spread(selection: Any) -> Any:
+            return (unknown[:, None] * selection).sum(axis=0)
+
+        values = self.values + spread(self.sets_values)
+        default = settle(system, values, self.mean) * (1 + spread(self.shifts_states)) if steady else 0.0
+        return values, *begin(
+            system, values, self.mean, default, self.named, self.chosen + spread(self.sets_states)
+        )
+
+
+class Launch(NamedTuple):
+    """An experiment at one point of the search, with derivatives along the coordinates of its unknowns."""
+
+    values: Values
+    start: State
+    scales: State
+    tangents: Tangents
+
+
+Readings = tuple[Float[np.ndarray, "pieces sensors"], Float[np.ndarray, "pieces directions sensors"]]
+Predictor = Callable[[Launch], Readings]
+"""What the sensors read at the end of each piece, and its derivatives. NaN where there is no solution."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Experiment:
+    """One set of inputs and its start. Unlike a `Setup`, it holds only what can be stored."""
+
+    model: Model
+    signals: Signals
+    clock: Clock
+    times: Float[np.ndarray, " times"]
+    given: dict[str, float]
+    members: Int[np.ndarray, " own"]
+    """Which of the unknowns it depends on."""
+    opening: Opening
+
+    @functools.cached_property
+    def setup(self) -> Setup:
+        """The experiment at the first guess."""
+        system, values = System.of(self.model, self.signals.names, self.signals.dosed)
+        return Setup(
+            self.model, system, values, self.signals, self.opening.mean, self.clock, self.times, self.given
+        )
+
+    def launch(self, unknowns: Unknowns, point: Point) -> Launch:
+        """The experiment at a point of the search."""
+        values, slopes = unknowns.values(point)[self.members], unknowns.slopes(point)[self.members]
+        return jax.device_get(_launch(self.setup.system, self.setup.is_steady, self.opening, values, slopes))
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _launch(system: System, steady: bool, opening: Opening, unknown: Array, slopes: Array) -> Launch:
+    def push(direction: Array) -> tuple:
+        return jax.jvp(functools.partial(opening.at, system, steady), (unknown,), (direction,))
+
+    found, pushed = jax.vmap(push, out_axes=(None, 0))(slopes[None] * np.eye(len(slopes)))
+    return Launch(*found, Tangents(*pushed[:2]))
+
+
+@dataclasses.dataclass(frozen=True)
+class Problem:
+    """Find the unknowns with which the experiments reproduce the observations."""
+
+    experiments: tuple[Experiment, ...]
+    observations: Observations
+    unknowns: Unknowns
+    used: Bool[np.ndarray, " samples"]
+    """False for the samples of a burn-in."""
+
+    def until(self, horizon: float) -> "Problem":
+        """The problem with only the samples in this share of each experiment's observed span."""
+        times, used = self.observations.times, self.used.copy()
+        for place in range(len(self.experiments)):
+            own = (self.observations.experiment == place) & self.used
+            if horizon < 1 and own.any():
+                used &= ~own | (times <= np.quantile(times[own], horizon))
+        return dataclasses.replace(self, used=used)
+
+    @functools.cached_property
+    def schedules(self) -> list[tuple[Pieces, Any, Any, Any]]:
+        """For each experiment: its pieces, its samples, and the piece and the sensor of each of those."""
+        sensor = self.observations.per_sample(range(len(self.observations.sensors)))
+        schedules = []
+        for place, experiment in enumerate(self.experiments):
+            own = np.flatnonzero((self.observations.experiment == place) & self.used)
+            pieces, _, rows = experiment.signals.pieces(
+                np.append(self.observations.times[own], experiment.signals.edges[0])
+            )
+            schedules.append((pieces, own, rows[:-1], sensor[own]))
+        return schedules
+
+    def evaluator(
+        self, predictor: Callable[[System, tuple[str, ...], Pieces], Predictor]
+    ) -> Callable[[Point], tuple[Samples, Float[np.ndarray, "samples unknowns"]]]:
+        """A function that gives the predicted samples and their Jacobian, by a method's predictor."""
+        pairs = list(zip(self.experiments, self.schedules, strict=True))
+        predictors = [predictor(one.setup.system, self.observations.names, plan[0]) for one, plan in pairs]
+
+        @functools.lru_cache(maxsize=4)
+        def evaluate(point: tuple[float, ...]) -> tuple[Samples, Any]:
+            predicted, jacobian = self.observations.values.copy(), np.zeros((len(self.used), len(point)))
+            for predict, (experiment, (_, own, rows, sensor)) in zip(predictors, pairs, strict=True):
+                readings, slopes = predict(experiment.launch(self.unknowns, np.array(point)))
+                predicted[own] = readings[rows, sensor]
+                columns = slice(None) if len(experiment.members) == len(point) else experiment.members
+                block = np.zeros((len(own), len(point)))
+                block[:, columns] = slopes[rows, :, sensor]
+                jacobian[own] = block
+            return predicted, jacobian
+
+        return lambda point: evaluate(tuple(point.tolist()))
+
+    def model_at(self, point: Point) -> Model:
+        """The model with the parameters of a point."""
+        values = zip(self.unknowns.members, self.unknowns.values(point), strict=True)
+        changes = {
+            member.name: np.clip(value, member.low, member.high)
+            for member, value in values
+            if not member.states
+        }
+        return self.experiments[0].model.replace(changes)
+
+
+def pose(
+    model: Model,
+    inputs: Table | Sequence[Table],
+    observed: Table | Sequence[Table],
+    unknown: str | Sequence[str],
+    start: Start | Sequence[Start],
+    times: Any,
+    origin: Any,
+    settings: Mapping[str, Any],
+) -> Problem:
+    """Check a user's arguments to `fit`. `settings` holds its `bounds`, `priors`, `noise` and `limits`."""
+    if not isinstance(model, Model):
+        raise ValueError(f"Expected a model, such as Tank(kinetics, volume), not {type(model).__name__}.")
+    tables = [
+        measured_columns(model, table)
+        for table in (observed if isinstance(observed, list | tuple) else [observed])
+    ]
+    count = len(tables)
+    several_times = count > 1 and isinstance(times, list | tuple) and np.ndim(times[0]) == 1
+    arguments = zip(
+        tables,
+        _each(inputs, count, "inputs"),
+        _each(start, count, "start"),
+        times if several_times else [times] * count,
+        strict=True,
+    )
+    setups = [
+        Setup.of(model, given, first, when, origin, _observed_times(found))
+        for (found, _), given, first, when in arguments
+    ]
+    observations = gather(
+        model, tables, [setup.clock for setup in setups], settings["noise"], settings["limits"]
+    )
+
+    names = [unknown] if isinstance(unknown, str) else list(unknown)
+    if not names:
+        raise ValueError(f"`unknown` is empty. Name what to estimate. {suggest('', model.parameters)}")
+    bounds, priors = (by_unknown(settings[key], names, key) for key in ("bounds", "priors"))
+    members = [
+        _start_unknown(found, setups, bounds.get(name), priors.get(name))
+        if (found := _START.fullmatch(name))
+        else parameter_unknown(model, name, bounds.get(name), priors.get(name))
+        for name in names
+    ]
+    if len({member.name for member in members}) < len(members):
+        raise ValueError(f"`unknown` names something twice: {names}. Keep one of each.")
+
+    experiments, used = [], np.ones(len(observations.values), bool)
+    for place, setup in enumerate(setups):
+        starts = {
+            s: m.guess for m in members if m.experiment in (None, place) and not m.is_shift for s in m.states
+        }
+        setup = dataclasses.replace(setup, given=setup.given | starts)
+        shifts = _shifts(setup, place)
+        members += shifts
+        if any(len(shift.states) > 1 for shift in shifts):
+            own = observations.experiment == place
+            used &= ~own | (observations.times >= _end_of_burn_in(setup, observations.times[own]))
+        experiments.append(_experiment(setup, members, place))
+    return Problem(tuple(experiments), observations, Unknowns(tuple(members)), used)
+
+
+def _each(argument: Any, count: int, what: str) -> Sequence[Any]:
+    if not isinstance(argument, list | tuple):
+        return [argument] * count
+    if len(argument) != count:
+        raise ValueError(
+            f"`{what}` lists {len(argument)} experiments and `observed` {count}. Give one for each."
+        )
+    return argument
+
+
+def _observed_times(columns: Mapping[str, Any]) -> list[Any]:
+    """The times at which something was observed. A row of NaN may lie outside the inputs."""
+    seen: dict[int, tuple] = {}
+    for column in columns.values():
+        earlier = seen.get(id(column.index), (None, False))[1]
+        seen[id(column.index)] = column.index, earlier | ~np.isnan(column.numeric())
+    return [index[present] for index, present in seen.values() if present.any()] or [
+        index for index, _ in seen.values()
+    ]
+
+
+def _start_unknown(found: re.Match, setups: Sequence[Setup], bounds: Any, prior: Any) -> Unknown:
+    """The unknown for a name such as `S_S(0)`, or `2.S_S(0)` for the second experiment alone."""
+    experiment = int(found["experiment"]) - 1 if found["experiment"] else None
+    if experiment is not None and not 0 <= experiment < len(setups):
+        raise ValueError(f"{found[0]!r} names no experiment: they count from 1 to {len(setups)}.")
+    setup = setups[experiment or 0]
+    names = list(setup.model.states)
+    states = states_named(setup.model, found["state"])
+    if not states:
+        raise ValueError(f"{found[0]!r} names no state. {suggest(found['state'], names)}")
+    if not setup.given and setup.model.needs_start(setup.mean_inputs):
+        setup = dataclasses.replace(setup, given={states[0]: 0.0})
+    state, scales = setup.start()
+    places = [names.index(name) for name in states]
+    name = f"{found['experiment']}." * (experiment is not None) + (
+        states[0] if len(states) == 1 else found["state"]
+    )
+    unknown = Unknown(
+        f"{name}(0)", require_start(state)[places].mean(), states=tuple(states), experiment=experiment
+    )
+    size = float(np.asarray(scales)[places].mean())
+    return bounded(
+        unknown, Range(setup.model.states[states[0]] or ""), bounds, prior, size if size > 1e-12 else 1.0
+    )
+
+
+def _shifts(setup: Setup, place: int) -> list[Unknown]:
+    """A record does not begin at its steady state, so each species may start away from it."""
+    groups: dict[str, list[str]] = {}
+    for name in setup.model.states if setup.is_steady else ():
+        if name not in setup.given:
+            groups.setdefault(name.rpartition(".")[2], []).append(name)
+    return [
+        Unknown(f"{name}(0)", 0.0, "", -1.0, np.inf, 1.0, (0.0, 1.0), tuple(states), place, is_shift=True)
+        for name, states in groups.items()
+    ]
+
+
+def _end_of_burn_in(setup: Setup, times: Samples) -> float:
+    """In a plant a shift moves all units alike, so the differences between them need time to wash out."""
+    first = setup.signals.edges[0]
+    return first + min(
+        sum(setup.model.retention_times(setup.mean_inputs).values()), (times.max() - first) / 5
+    )
+
+
+def _experiment(setup: Setup, members: Sequence[Unknown], place: int) -> Experiment:
+    own = {index: member for index, member in enumerate(members) if member.experiment in (None, place)}
+    parameters = [member for member in own.values() if not member.states]
+    model = setup.model.replace({member.name: member.guess for member in parameters})
+    values = System.of(model, ())[1]
+    # With each unknown parameter set to a mark of its own, the model's numbers show where it lies among them.
+    marks = {member.name: _MARK - index for index, member in own.items() if not member.states}
+    marked = System.of(model.replace(marks, check=False), ())[1]
+    sets_values = np.array([marked == _MARK - index for index in own])
+    states = list(model.states)
+    touches = np.array([[name in member.states for name in states] for member in own.values()])
+    is_shift = np.array([[member.is_shift] for member in own.values()])
+    sets_states = touches & ~is_shift
+    if (sets_states.sum(axis=0) > 1).any():
+        raise ValueError(
+            f"Two unknowns set the start of {states[sets_states.sum(axis=0).argmax()]}. Keep one."
+        )
+    opening = Opening(
+        values * ~sets_values.any(axis=0),
+        setup.mean,
+        np.array([name in setup.given for name in states]),
+        np.array([setup.given.get(name, 0.0) for name in states], float) * ~sets_states.any(axis=0),
+        *(selection.astype(float) for selection in (sets_values, sets_states, touches & is_shift)),
+    )
+    return Experiment(
+        model, setup.signals, setup.clock, setup.times, setup.given, np.array(list(own)), opening
+    )

@@ -1,0 +1,150 @@
+"""The result of a fit."""
+
+import dataclasses
+import os
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from ..data.columns import Table
+from ..physics.model import Model
+from ..solve.run import Run
+from ..solve.setup import Start
+from . import design, forecast
+from .estimate import Starts
+from .observations import Samples
+from .posterior import Posterior
+from .problem import Problem
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+@dataclasses.dataclass(frozen=True, repr=False, eq=False)
+class Fit:
+    """A calibrated model, with what the data do and do not determine. Print it for a summary.
+
+    Attributes:
+        method: `"pinn"` or `"solver"`.
+        model: The calibrated model.
+        parameters: By name: `estimate`, the 95% interval `low` to `high`, and `identifiable`, which is true
+            if the data alone hold it within a factor of two. What has no effect has the estimate NaN.
+        runs: The states of each experiment, from the method itself.
+        starts: The fitted start state of each experiment.
+        failures: A sentence for each check that failed.
+        gap: The relative distance between the network's states and the solver's.
+        history: The losses and the unknowns at each step.
+    """
+
+    method: str
+    model: Model
+    parameters: pd.DataFrame
+    runs: tuple[Run, ...]
+    starts: tuple[dict[str, float], ...]
+    failures: tuple[str, ...]
+    gap: float | None
+    history: pd.DataFrame
+    tally: Starts
+    problem: Problem
+    posterior: Posterior
+    predicted: Samples
+
+    @property
+    def converged(self) -> bool:
+        """Whether the fit passed its checks."""
+        return not self.failures
+
+    @property
+    def states(self) -> Run:
+        """The states of the first experiment. For a PINN they are the network's own output."""
+        return self.runs[0]
+
+    @property
+    def correlations(self) -> pd.DataFrame:
+        """The correlations between the estimates."""
+        return self.posterior.correlations(self.posterior.covariance)
+
+    @property
+    def sensors(self) -> pd.DataFrame:
+        """For each sensor: its samples, R2, noise, the residuals' lag-one correlation, and its outliers."""
+        from ..report.summary import sensor_table
+
+        return sensor_table(self)
+
+    def predict(self, inputs: Table, start: Start = None, times: Any = None) -> Run:
+        """Simulate the calibrated model.
+
+        Inputs that begin after the fit's first time and inside its span, or one row past it, continue from
+        the fitted state. Others take the model's default start.
+        """
+        return forecast.predict(self, inputs, start, times)
+
+    def bands(
+        self,
+        inputs: Table | None = None,
+        start: Start = None,
+        times: Any = None,
+        *,
+        names: str | Sequence[str] | None = None,
+        noise: bool = False,
+    ) -> pd.DataFrame:
+        """95% bands on the fitted states, hidden ones too, or on a prediction for new inputs.
+
+        Args:
+            inputs: As for `predict`; by default the fit's own.
+            start: As for `predict`.
+            times: As for `predict`.
+            names: What to give bands for, by default everything that the model measures.
+            noise: Whether to add each sensor's noise, for a band that holds its future readings.
+
+        Returns:
+            A frame in which `bands["S_NH"]` has the columns `estimate`, `low` and `high`.
+        """
+        return forecast.bands(self, inputs, start, times, names, noise)
+
+    def profile(self, name: str, values: Sequence[float] | None = None) -> pd.DataFrame:
+        """The profile likelihood of an unknown: the best fit with it held at each of `values`.
+
+        Values whose `deviance` is under 3.84 make the 95% interval, from the data alone.
+        """
+        return design.profile(self, name, values)
+
+    def rank_sensors(self, candidates: Sequence[str] | None = None, noise: float = 0.02) -> pd.DataFrame:
+        """Which further sensor would tighten the estimates most, best first.
+
+        Args:
+            candidates: What could be measured, by default everything that is not yet.
+            noise: Its noise as a share of its typical reading. It is read as often as the present sensors.
+        """
+        return design.rank_sensors(self, candidates, noise)
+
+    def plot(
+        self, names: str | Sequence[str] | None = None, experiment: int = 1, bands: bool = False
+    ) -> "Figure":
+        """The observations against the fitted states, by default a panel for each sensor."""
+        from ..report.plots import plot_fit
+
+        return plot_fit(self, names, experiment, bands)
+
+    def plot_convergence(self) -> "Figure":
+        """The losses and the unknowns, step by step."""
+        from ..report.plots import plot_convergence
+
+        return plot_convergence(self)
+
+    def save(self, path: str | os.PathLike) -> None:
+        """Store the fit in one file, which `load` reads back."""
+        from ..report.storage import save
+
+        save(self, path)
+
+    def __repr__(self) -> str:
+        from ..report.summary import as_text
+
+        return as_text(self)
+
+    def _repr_html_(self) -> str:
+        from ..report.summary import as_html
+
+        return as_html(self)

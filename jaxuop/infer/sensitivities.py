@@ -1,0 +1,84 @@
+"""Predictions and their derivatives from the solver, by forward sensitivities."""
+
+import dataclasses
+import functools
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Array, Float
+
+from ..data.signals import Pieces
+from ..solve.compiled import chunk_size, chunks, fused
+from ..solve.march import Cursor, Marcher, Status, Tangents
+from ..solve.simulate import read_sensors
+from ..solve.steppers import Diffrax, Stepper
+from ..solve.system import System, Values
+from .problem import Launch, Readings
+
+
+@dataclasses.dataclass
+class Integrator:
+    """The solver as a fit's predictor."""
+
+    stepper: Stepper
+    system: System
+    names: tuple[str, ...]
+    pieces: Pieces
+
+    def __call__(self, launch: Launch) -> Readings:
+        return self.follow(launch)[0]
+
+    def follow(self, launch: Launch) -> tuple[Readings, Launch]:
+        """The readings, and the launch from which a run would go on after the last piece."""
+        cursor, tangents, parts = Cursor.at(launch.start), launch.tangents, []
+        for count, part in chunks(self.pieces, chunk_size(tangents.state.size, 512)):
+            for stepper in (self.stepper, Diffrax(self.stepper.tolerance)):
+                arguments = (launch.values, launch.scales, part, count, cursor, tangents)
+                last, slopes, *found = jax.device_get(
+                    _chunk(Marcher(self.system, stepper), self.names, *arguments)
+                )
+                if last.status != Status.TOO_STIFF:
+                    break
+            if last.status != Status.OK:
+                return no_readings(len(self.pieces.length), launch, self.names), launch
+            parts.append([array[:count] for array in found])
+            cursor, tangents = Cursor.at(last.state, last.length), Tangents(tangents.values, slopes)
+        readings, slopes = map(np.concatenate, zip(*parts, strict=True))
+        return (readings, slopes), launch._replace(start=cursor.state, tangents=tangents)
+
+
+def no_readings(rows: int, launch: Launch, names: tuple[str, ...]) -> Readings:
+    """What a predictor gives where the equations have no solution."""
+    return np.full((rows, len(names)), np.nan), np.full(
+        (rows, len(launch.tangents.state), len(names)), np.nan
+    )
+
+
+def read_with_tangents(
+    system: System,
+    names: tuple[str, ...],
+    values: Values,
+    states: Float[Array, "rows states"],
+    inputs: Float[Array, "rows inputs"],
+    of_values: Float[Array, "directions values"],
+    of_states: Float[Array, "rows directions states"],
+) -> tuple[Float[Array, "rows sensors"], Float[Array, "rows directions sensors"]]:
+    """What the named sensors read, and its derivatives."""
+
+    def push(*direction: Array) -> tuple:
+        return jax.jvp(
+            lambda *point: read_sensors(system, names, *point, inputs), (values, states), direction
+        )
+
+    return jax.vmap(push, in_axes=(0, 1), out_axes=(None, 1))(of_values, of_states)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _chunk(marcher: Marcher, names: tuple[str, ...], *arguments: Any) -> tuple:
+    values, _, pieces, count, _, tangents = arguments
+    cursor, states, slopes = fused(marcher.run_with_tangents)(*arguments)
+    readings = read_with_tangents(
+        marcher.system, names, values, states, pieces.final, tangents.values, slopes
+    )
+    return cursor, slopes[count - 1], *readings
