@@ -6,6 +6,7 @@ python benchmarks/dosing.py [plants | records | swarm | models]
 import argparse
 import time
 
+import jax
 import numpy as np
 import pandas as pd
 from harness import report, shared, timed
@@ -173,6 +174,7 @@ def swarm():
     (fast, warm), (slow, numpy_s) = (timed(each, 3, time.perf_counter) for each in (ours, loop))
     errors = [np.median([rmse(doses[358:], p) for p in swarm.predict(w, rows[358:])]) for w in (fast, slow)]
     figures = {"cold_s": cold, "warm_s": warm, "numpy_s": numpy_s, "speedup": numpy_s / warm}
+    figures["speedup_for_each_core"] = timed(loop)[1] / timed(ours, 3)[1]
     report("100 swarm repetitions", **figures, median_rmse=errors[0], numpy_median_rmse=errors[1])
 
 
@@ -186,6 +188,7 @@ def models():
 
 
 if __name__ == "__main__":
+    jax.config.update("jax_enable_compilation_cache", False)  # So that cold times include compilation.
     parts = {part.__name__: part for part in (swarm, models, plants, records)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", nargs="?", choices=parts)

@@ -158,6 +158,19 @@ def test_gaps_shutdowns_and_a_limit_that_the_dose_does_not_help():
     assert met(PLANT, doses) > 0.99 and doses.mean() < FUTURE[DOSE].mean()
 
 
+def test_sparse_constant_and_faulty_sensors_in_the_records():
+    def sampled(frame):
+        return frame.assign(pH=frame["pH"].where(frame.index.hour % 4 == 0), alkalinity=55.0)
+
+    past, future = sampled(PAST), sampled(PLANT.records.iloc[5000:]).reset_index(drop=True)
+    past.loc[past.index[77], "temperature [C]"] = -999
+    tool = learn.Dosing([*RAW, "alkalinity"], DOSE, {SETTLED: 0.8}).fit(past)
+    advice = tool.advise(future).set_axis(FUTURE.index)
+    assert not advice["missing"].any()
+    assert met(PLANT, advice["dose"]) > 0.99 and advice["dose"].mean() < 0.9 * FUTURE[DOSE].mean()
+    assert tool.advise(future.iloc[:20].assign(alkalinity=20))["unfamiliar"].all()
+
+
 def test_cost_is_the_price_of_the_flow_weighted_dose(tool):
     cost = tool.cost(FUTURE, price=2, flow="flow")
     mean = np.average(FUTURE[DOSE], weights=FUTURE["flow [m3/h]"])

@@ -26,7 +26,7 @@ from .advisor import (
 )
 from .response import Refusal, Response, fit_response
 from .surface import Rows, Values, fit_surface, folds
-from .water import Compression, SeenWater
+from .water import Compression, SeenWater, without_strays
 
 FEWEST_ROWS = 300
 FEWEST_CHANGES = 30
@@ -52,6 +52,7 @@ def fit_advisor(
 ) -> Advisor:
     """Learn the plant's practice and each response from records on a regular clock, or raise `Refusal`."""
     dose = dose.where(dose > 0)  # A plant that is off says nothing of a dose of zero.
+    raw = without_strays(raw)
     known = (raw.notna().all(axis=1) & dose.notna()).to_numpy()
     _require_experiments(dose[known], quality[known])
     compression, typical = Compression.of(raw[known]), float(dose[known].median())

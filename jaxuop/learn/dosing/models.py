@@ -149,7 +149,9 @@ class Learner:
 
     def inputs(self, features: pd.DataFrame) -> Rows:
         """What the regressor reads: each row's features, after those of earlier rows for a sequence model."""
-        rows = self.preparation.transform(features[self.features].to_numpy()).clip(-_FARTHEST, _FARTHEST)
+        rows = self.preparation.transform(features.reindex(columns=self.features).to_numpy()).clip(
+            -_FARTHEST, _FARTHEST
+        )
         earlier = np.arange(len(rows))[:, None] + np.arange(1 - getattr(self.regressor, "length", 1), 1)
         return rows[earlier.clip(min=0)].reshape(len(rows), -1)
 

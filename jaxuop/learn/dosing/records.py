@@ -47,24 +47,33 @@ class Records:
 
 @dataclass(frozen=True)
 class Layout:
-    """The labels and the time step of the training records, and those records themselves."""
+    """The labels and the time step of the training records, and those records themselves.
+
+    `holds` says for how many rows the reading of a sensor that is sampled less often stays in force.
+    """
 
     labels: dict[str, str]
     step: pd.Timedelta | float
     past: pd.DataFrame
+    holds: dict[str, int]
 
     @classmethod
-    def of(cls, frame: pd.DataFrame, names: Sequence[str]) -> "Layout":
+    def of(cls, frame: pd.DataFrame, names: Sequence[str], sensors: Sequence[str]) -> "Layout":
         """Find the named columns in training records."""
         past = columns(frame, names)
         require_time_order(past)
+        if past.index.dtype.kind not in "iufmM":
+            raise ValueError(f"The table's index holds {past.index.dtype}. Give numbers or datetimes.")
         found = [str(match(name, map(str, frame.columns))) for name in names]
         for name, label in zip(names, found, strict=True):
             if found.count(label) > 1:
                 raise ValueError(f"Column {label!r} is named twice. Give each column one role.")
             if past[name].isna().to_numpy().all():
                 raise ValueError(f"Column {label!r} has no values. Leave it out.")
-        return cls(dict(zip(names, found, strict=True)), usual_step(past.index), past)
+        step = usual_step(past.index)
+        every = {name: round(usual_step(past[name].dropna().index) / step) for name in sensors}  # pyright: ignore
+        holds = {name: rows - 1 for name, rows in every.items() if rows > 1}
+        return cls(dict(zip(names, found, strict=True)), step, past, holds)
 
     @property
     def longest_delay(self) -> int:
@@ -98,7 +107,10 @@ class Layout:
         if self.rows_a_day > 2 and isinstance(table.index, pd.DatetimeIndex):
             times = table.index.to_series()
             clock = ((times - times.dt.normalize()) / _DAY).set_axis(places).reindex(rows)
-        return Records(table.set_axis(places).reindex(rows), places[-len(frame) :], frame.index, clock)
+        table = table.set_axis(places).reindex(rows)
+        for name, limit in self.holds.items():
+            table[name] = table[name].ffill(limit=limit)
+        return Records(table, places[-len(frame) :], frame.index, clock)
 
 
 def _clock_kind(index: pd.Index) -> tuple[bool, bool, bool]:

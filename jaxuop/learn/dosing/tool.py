@@ -22,7 +22,7 @@ from .knowledge import emphasis
 from .models import Forecaster, Learner, require_model
 from .records import Layout, Records, feedforward, fresh
 from .response import Refusal
-from .water import Compression
+from .water import Compression, without_strays
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -262,7 +262,9 @@ class Dosing:
 
     def layout(self, frame: pd.DataFrame) -> Layout:
         """Find this tool's columns in training records."""
-        return Layout.of(frame, [*self.raw, self.dose, *self.limits, *self.downstream, *self.budgets])
+        return Layout.of(
+            frame, [*self.raw, self.dose, *self.limits, *self.downstream, *self.budgets], self.raw
+        )
 
     def operator(self) -> Forecaster:
         """The untrained forecaster of the plant's own dose."""
@@ -271,10 +273,12 @@ class Dosing:
     def estimate_delays(self, records: Records, layout: Layout) -> dict[str, int]:
         """The rows from a dose to each limited column: as given, as the records suggest, or else zero."""
         table = records.table
+        if (self.delay or 0) > len(table) / 4:
+            raise ValueError(f"delay is {self.delay}, in records of {len(table)} rows. Give it in rows.")
         if self.delay is not None or len(table[self.dose].dropna()) < FEWEST_ROWS:
             return dict.fromkeys(self.limits, self.delay or 0)
         logs = table[[self.dose, *self.limits]].pipe(lambda part: part.where(part > 0)).apply(np.log)
-        raw, readings = table[varying(table[list(self.raw)])], fresh(logs[list(self.limits)])
+        raw, readings = without_strays(table[varying(table[list(self.raw)])]), fresh(logs[list(self.limits)])
         water, dose = Compression.of(raw)(raw), logs[self.dose].to_numpy()
         return {
             n: estimate_delay(water, dose, readings[n].to_numpy(), layout.longest_delay) for n in self.limits

@@ -17,6 +17,12 @@ _STAND_INS = 32
 _RANGE_MARGIN = 0.75
 
 
+def without_strays(table: pd.DataFrame) -> pd.DataFrame:
+    """Blank the readings, such as an error code of -999, that lie several ranges beyond all others."""
+    low, high = table.quantile(0.005), table.quantile(0.995)
+    return table.where(table.ge(low - 3 * (high - low)) & table.le(high + 3 * (high - low)))
+
+
 @dataclass(frozen=True)
 class Compression:
     """Standardises columns, after a logarithm for those with a long upper tail, such as turbidity."""
@@ -29,7 +35,10 @@ class Compression:
         """The compression that suits these rows."""
         skewed = (table.skew() > 1) & (table.min() >= 0)
         knee = np.where(skewed, table.where(table > 0).median() / 10, np.nan)
-        return cls(knee, Scale.of(_soft_log(table.to_numpy(), knee)))
+        scale = Scale.of(_soft_log(table.to_numpy(), knee))
+        # A sensor that never moved is out of its range as soon as it does.
+        least = np.maximum(1e-3 * abs(scale.mean), 1e-9)
+        return cls(knee, Scale(scale.mean, np.where(scale.deviation > 0, scale.deviation, least)))
 
     def __call__(self, table: pd.DataFrame | Rows) -> Rows:
         return self.scale.standardise(_soft_log(np.asarray(table), self.knee))
