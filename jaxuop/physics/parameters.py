@@ -89,11 +89,17 @@ class Parametrised(eqx.Module):
 
     def find(self, name: str) -> list[Parameter]:
         """The parameters that a name means: a bare name means every copy, and a dotted one picks."""
+        return self._find(name, self._by_ending())
+
+    def _by_ending(self) -> dict[str, list[Parameter]]:
         by_ending: dict[str, list[Parameter]] = {}
         for found in _walk(self, "", ()):
             parts = found.name.split(".")
             for skipped in range(len(parts)):
                 by_ending.setdefault(".".join(parts[skipped:]), []).append(found)
+        return by_ending
+
+    def _find(self, name: str, by_ending: Mapping[str, list[Parameter]]) -> list[Parameter]:
         ending = name if name in by_ending else match(name, by_ending)
         if ending is None:
             raise ValueError(f"{type(self).__name__} has no parameter {name!r}. {suggest(name, by_ending)}")
@@ -101,9 +107,9 @@ class Parametrised(eqx.Module):
 
     def replace(self, values: Mapping[str, Any], *, check: bool = True) -> Self:
         """A copy with other parameter values. A dotted name overrides a bare one."""
-        changed = self
+        changed, by_ending = self, self._by_ending()
         for name in sorted(values, key=lambda name: name.count(".")):
-            for found in self.find(name):
+            for found in self._find(name, by_ending):
                 if check:
                     found.range.check(name, values[name])
                 changed = _with(changed, found.path, _as_float(values[name]))
