@@ -42,7 +42,9 @@ def fused(function: Callable[..., PyTree]) -> Callable[..., PyTree]:
                 return run(*whole), [given.ravel()[:1] for given in jax.tree.leaves(passed)]
 
             blanks = [None if np.size(leaf) else np.zeros(leaf.shape, leaf.dtype) for leaf in leaves]
-            results = jax.jit(kernel)([leaf if np.size(leaf) else None for leaf in leaves])
+            # Nor may XLA see that one is a constant, or it would fold that in and leave the argument unread.
+            passed = jax.lax.optimization_barrier([leaf if np.size(leaf) else None for leaf in leaves])
+            results = jax.jit(kernel)(passed)
             results = set_xla_metadata(results, xla_cpu_small_call="true", inlineable="false")
             results, _ = jax.lax.optimization_barrier(results)
         return jax.tree.unflatten(jax.tree.structure(shapes), results)
