@@ -36,6 +36,8 @@ class Search(NamedTuple):
     model: Quadratic
     damping: Scalar
     radius: Scalar
+    credit: Scalar
+    """The fall in cost that was counted on when this point was accepted."""
     steps: Int[Array | np.ndarray, ""] | int
     converged: Bool[Array | np.ndarray, ""] | bool
 
@@ -85,35 +87,45 @@ def least_squares(
         weights = reweigh(x, evaluation, weights) if reweigh else weights
         return x, evaluation, weights, quadratic(x, evaluation, weights)
 
-    def propose(search: Search) -> tuple[Scalar, Vector]:
-        x, (_, gradient, curvature) = search.x, search.model
+    def propose(
+        x: Vector, model: Quadratic, damping: Scalar, radius: Scalar
+    ) -> tuple[Scalar, Vector, Scalar]:
+        """The damping, the step, and the fall in cost that the model expects of it."""
+        _, gradient, curvature = model
         free = ~(((x <= bounds[0]) & (gradient > 0)) | ((x >= bounds[1]) & (gradient < 0)))
         size = xp.maximum(curvature.diagonal().max(), xp.finfo(x.dtype).tiny ** 0.5)
 
         def damped(damping: Scalar) -> tuple[Scalar, Vector]:
             step = _solve(curvature, damping * size, free, -gradient)
-            return damping, xp.clip(x + step, *bounds) - x
+            return damping, xp.minimum(xp.maximum(x + step, bounds[0]), bounds[1]) - x
 
-        proposal = damped(search.damping)
-        if max_change is None:
-            return proposal
-        return loop(lambda p: abs(p[1]).max() > search.radius, lambda p: damped(2 * p[0]), proposal)
+        found = damped(damping)
+        if max_change is not None:
+            found = loop(lambda p: abs(p[1]).max() > radius, lambda p: damped(3 * p[0]), found)
+        return *found, -found[1] @ (gradient + curvature @ found[1] / 2)
 
     def advance(search: Search) -> Search:
-        damping, step = propose(search)
-        cost, gradient, curvature = search.model
-        length, expected = abs(step).max(), -step @ (gradient + curvature @ step / 2)
+        damping, step, expected = propose(search.x, search.model, search.damping, search.radius)
+        cost, length = search.model.cost, abs(step).max()
         done = (length <= step_tolerance) | (abs(expected) <= cost_tolerance * abs(cost))
         if not traced and done:
             return search._replace(converged=True)
         x = search.x + step
         evaluation = evaluate(x)
         trial = quadratic(x, evaluation, search.weights)
-        better = (trial.cost < cost) & xp.isfinite(trial.gradient).all()
-        gain = xp.where(better, (cost - trial.cost) / abs(expected), -1.0)
+        finite, promise = xp.isfinite(trial.gradient).all(), trial.cost
+        if max_change is not None and (traced or finite):
+            # A long step along a curved valley ends up its side. It counts for what a short step down gives.
+            promise = trial.cost - propose(x, trial, damping, length / 10)[2]
+        to_beat = cost - search.credit
+        better = finite & ((trial.cost < to_beat) | (promise < to_beat))
+        downhill = trial.cost < to_beat
+        gain = xp.where(better, (to_beat - promise) / abs(expected - search.credit), -1.0)
 
         def accept() -> tuple:
-            return settle(x, evaluation, search.weights) if reweigh else (x, evaluation, search.weights, trial)
+            if reweigh and (traced or downhill):
+                return settle(x, evaluation, search.weights)
+            return x, evaluation, search.weights, trial
 
         if traced:
             best = jax.tree.map(lambda new, old: jnp.where(better, new, old), accept(), search[:4])
@@ -126,7 +138,8 @@ def least_squares(
             radius = xp.where(gain > 0.25, xp.minimum(2 * search.radius, max_change), length / 3)
             damping = damping / 1e3
         damping = xp.maximum(damping, xp.finfo(x.dtype).eps)
-        search = Search(*best, damping, radius, search.steps + 1, done)
+        credit = xp.where(better & ~downhill, trial.cost - promise, 0 * cost)
+        search = Search(*best, damping, radius, credit, search.steps + 1, done)
         if on_step:
             on_step(search)
         return search
@@ -137,7 +150,7 @@ def least_squares(
     damping, radius = (1e-3, np.inf) if max_change is None else (1e-12, max_change)
     with np.errstate(all="ignore"):  # A trial point may overflow, and is then refused.
         first = settle(start, evaluate(start), weights)
-        scalars = (xp.asarray(value, start.dtype) for value in (damping, radius))
+        scalars = (xp.asarray(value, start.dtype) for value in (damping, radius, 0.0))
         return loop(unfinished, advance, Search(*first, *scalars, xp.asarray(0), xp.asarray(False)))
 
 
