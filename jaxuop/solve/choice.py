@@ -6,8 +6,11 @@ from typing import Any
 import jax.numpy as jnp
 
 from ..physics.model import Model
+from .march import Marcher
 from .rosenbrock import Rosenbrock
 from .steppers import Diffrax, Explicit, Stepper
+from .stride import Strider
+from .system import System
 
 _BY_STIFFNESS: dict[str, type[Stepper]] = {"mild": Explicit, "banded": Rosenbrock}
 
@@ -22,3 +25,8 @@ def stepper_for(model: Model, solver: Any = None, tolerance: float | None = None
         raise ValueError(f"The tolerance is {tolerance}, but must be a small positive number, such as 1e-8.")
     floor = 100 * float(jnp.finfo(jnp.result_type(float)).eps)
     return dataclasses.replace(stepper, tolerance=max(tolerance or stepper.tolerance, floor))
+
+
+def marcher_for(system: System, stepper: Stepper) -> Marcher:
+    """The fastest way to `run` a stepper, or to `run_with_tangents`."""
+    return Strider(system, stepper) if isinstance(stepper, Rosenbrock) else Marcher(system, stepper)
