@@ -1,41 +1,25 @@
 """The fixed bed: advection, dispersion and sorption along one axis."""
 
-import copy
 import functools
 import math
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Float
 
 from ..data.names import suggest
 from ..data.signals import Input
-from .bed_mesh import MOST_ELEMENTS, NODES, WEIGHTS, Jacobian, Mesh
+from .bed_mesh import MOST_ELEMENTS, Jacobian, Mesh, along, shells
 from .model import Inputs, Model, State
 from .parameters import Scalar, parameter
-from .sorption import Medium, Solutes, Sorption, shells
+from .sorption import Medium, Solutes, Sorption
+
+LEEWAY = 10
+"""A state's scale over its typical size: a front's foot matters as a share of the feed, not of itself."""
 
 _INLETS = ("danckwerts", "fixed")
-
-
-class Contents(NamedTuple):
-    """A bed's state, taken apart."""
-
-    C: Float[Array | np.ndarray, "*times solutes elements nodes"]
-    q: Float[Array | np.ndarray, "*times shells solutes elements nodes"]
-    fed: Float[Array | np.ndarray, "*times solutes"]
-    """The mass held at the start and fed since, in each volume of bed."""
-    passed: Float[Array | np.ndarray, "*times solutes"]
-    bed_volumes: Float[Array | np.ndarray, "*times"]
-
-    def mean_loading(self) -> Float[Array | np.ndarray, "*times solutes elements nodes"]:
-        """The loading of whole grains."""
-        return sum(
-            share * self.q[..., shell, :, :, :] for shell, share in enumerate(shells(self.q.shape[-4])[0])
-        )  # type: ignore
 
 
 class Bed(Model):
@@ -91,9 +75,8 @@ class Bed(Model):
 
     def meshed(self, mesh: Mesh, feed: Solutes | None) -> Self:
         """A copy at this resolution, for concentrations of about this size."""
-        changed = copy.copy(self)
-        object.__setattr__(changed, "mesh", mesh)
-        object.__setattr__(changed, "feed", feed)
+        changed = object.__new__(type(self))
+        vars(changed).update(vars(self), mesh=mesh, feed=feed)
         return changed
 
     @property
@@ -115,31 +98,18 @@ class Bed(Model):
         return dict.fromkeys(solutes, "kg/m3") | dict.fromkeys(per_solute("q", solutes), "kg/kg")
 
     @property
-    def _density(self) -> Any:
+    def density(self) -> Any:
+        """The bulk density, whichever density was given."""
         return self.bulk_density if self.solid_density is None else self.solid_density * (1 - self.porosity)
 
     def medium(self, inputs: Inputs) -> Medium:
         """The bed as its sorption law sees it."""
         feed = self.influent(inputs) if self.feed is None else jax.lax.stop_gradient(self.feed)
-        return Medium(self.porosity, self._density, inputs.get("velocity", self.velocity), feed)
+        return Medium(self.porosity, self.density, inputs.get("velocity", self.velocity), feed)
 
     def influent(self, inputs: Inputs) -> Solutes:
         """The concentration of each solute in the feed."""
         return jnp.stack([inputs[f"{name}_in"] for name in self.sorption.solutes])
-
-    def contents(self, states: Float[Array | np.ndarray, "*times states"]) -> Contents:
-        """The parts of a state, or of many."""
-        solutes, mesh = len(self.sorption.solutes), self.mesh
-        totals = states[..., -2 * solutes - 1 :]
-        shape = (*states.shape[:-1], 1 + mesh.shells, solutes, mesh.elements, NODES)
-        fields = states[..., : -2 * solutes - 1].reshape(shape)
-        return Contents(
-            fields[..., 0, :, :, :],
-            fields[..., 1:, :, :, :],
-            totals[..., :solutes],
-            totals[..., solutes:-1],
-            totals[..., -1],
-        )
 
     def transport(self, C_x: Any, C_xx: Any, medium: Medium) -> Any:
         """What flow and dispersion add to a concentration's rate, from its derivatives in x / length."""
@@ -166,7 +136,7 @@ class Bed(Model):
         return state[: -2 * len(self.sorption.solutes) - 1].reshape(-1, self.mesh.points)
 
     def rate(self, state: State, inputs: Inputs) -> State:
-        C, medium = self.contents(state).C, self.medium(inputs)
+        C, medium = self.mesh.contents(state).C, self.medium(inputs)
         moved = self.transport(
             *self.mesh.derivatives(C, self.influent(inputs), self.inlet == "fixed"), medium
         )
@@ -180,18 +150,14 @@ class Bed(Model):
         return Jacobian(
             self.transport(*self.mesh.bands(self.inlet == "fixed"), medium),
             jax.vmap(jax.jacfwd(lambda local: self.exchange(local, medium)), 1, 2)(self._local(state)),
-            jax.jacfwd(self._throughput)(self.contents(state).C[:, -1], inputs),
+            jax.jacfwd(self._throughput)(self.mesh.contents(state).C[:, -1], inputs),
         )
 
     def measure(self, state: State, inputs: Inputs) -> dict[str, Scalar]:
-        contents = self.contents(state)
-        values = jnp.concatenate([self._outlet(contents.C[:, -1]), _mean(contents.mean_loading())])
+        contents = self.mesh.contents(state)
+        values = jnp.concatenate([self._outlet(contents.C[:, -1]), along(contents.mean_loading())])
         # Ahead of a front, a series dips under zero by about its error.
         return dict(zip(self.measurables, jnp.where(values < 0, 0.0, values), strict=True))
-
-    def held(self, contents: Contents) -> Float[Array | np.ndarray, "*times solutes"]:
-        """The mass in each volume of bed, dissolved and sorbed."""
-        return _mean(self.porosity * contents.C + self._density * contents.mean_loading())
 
     def guess(self, inputs: Inputs) -> State:
         return jnp.zeros(len(self.states))
@@ -199,11 +165,10 @@ class Bed(Model):
     def scales(self, start: State, inputs: Inputs) -> State:
         medium = self.medium(inputs)
         loading = jnp.maximum(self.sorption.capacity(medium.feed, medium), medium.feed / medium.solids)
-        loading = jnp.maximum(loading, self.contents(start).q.max(axis=(0, 2, 3)))
+        loading = jnp.maximum(loading, self.mesh.contents(start).q.max(axis=(0, 2, 3)))
         fields = jnp.concatenate([medium.feed, jnp.tile(loading, self.mesh.shells)])
         mass = medium.bulk_density * loading
-        # A front's foot matters as a share of the feed, and not of itself.
-        return 10 * jnp.concatenate([jnp.repeat(fields, self.mesh.points), mass, mass, jnp.ones(1)])
+        return LEEWAY * jnp.concatenate([jnp.repeat(fields, self.mesh.points), mass, mass, jnp.ones(1)])
 
     def starts_steady(self, inputs: Inputs) -> bool:
         return False
@@ -212,8 +177,8 @@ class Bed(Model):
         return False
 
     def constrain(self, start: State, inputs: Inputs) -> State:
-        contents = self.contents(start)
-        fed = self.held(contents) + contents.passed
+        contents = self.mesh.contents(start)
+        fed = contents.held(self.porosity, self.density) + contents.passed
         return jnp.concatenate([self._local(start).ravel(), fed, contents.passed, start[-1:]])
 
     def retention_times(self, inputs: Inputs) -> dict[str, float]:
@@ -224,11 +189,6 @@ class Bed(Model):
 def per_solute(name: str, solutes: tuple[str, ...]) -> list[str]:
     """The name of a quantity for each solute. With only one, it is the bare name."""
     return [name] if len(solutes) == 1 else [f"{name}_{solute}" for solute in solutes]
-
-
-def _mean(values: Any) -> Any:
-    """Over the length of the bed."""
-    return sum(weight * values[..., node] for node, weight in enumerate(WEIGHTS)).mean(axis=-1)  # type: ignore
 
 
 @functools.cache

@@ -6,6 +6,7 @@ upstream and its dispersive flux from downstream.
 
 import dataclasses
 import functools
+import operator
 from typing import Any, NamedTuple
 
 import jax
@@ -35,6 +36,28 @@ class Jacobian(NamedTuple):
     """Of the running totals, by the concentrations in the last element."""
 
 
+class Contents(NamedTuple):
+    """A bed's state, taken apart."""
+
+    C: Float[Array | np.ndarray, "*times solutes elements nodes"]
+    q: Float[Array | np.ndarray, "*times shells solutes elements nodes"]
+    fed: Float[Array | np.ndarray, "*times solutes"]
+    """The mass held at the start and fed since, in each volume of bed."""
+    passed: Float[Array | np.ndarray, "*times solutes"]
+    bed_volumes: Float[Array | np.ndarray, "*times"]
+
+    def mean_loading(self) -> Float[Array | np.ndarray, "*times solutes elements nodes"]:
+        """The loading of whole grains."""
+        shares = shells(self.q.shape[-4])[0]
+        return functools.reduce(
+            operator.add, (share * self.q[..., shell, :, :, :] for shell, share in enumerate(shares))
+        )
+
+    def held(self, porosity: Any, density: Any) -> Float[Array | np.ndarray, "*times solutes"]:
+        """The mass in each volume of bed, dissolved and sorbed."""
+        return porosity * along(self.C) + density * along(self.mean_loading())
+
+
 @dataclasses.dataclass(frozen=True)
 class Mesh:
     """The resolution of a bed.
@@ -43,8 +66,9 @@ class Mesh:
     last a few running totals.
     """
 
-    elements: int = 2
+    elements: int = 1
     shells: int = 1
+    solutes: int = 1
     network: bool = False
     """Whether an element holds a tanh network, in place of a polynomial."""
 
@@ -52,6 +76,27 @@ class Mesh:
     def points(self) -> int:
         """How many places along the bed carry a state."""
         return self.elements * NODES
+
+    def contents(self, states: Float[Array | np.ndarray, "*times states"]) -> Contents:
+        """The parts of a state, or of many."""
+        solutes, shape = self.solutes, (1 + self.shells, self.solutes, self.elements, NODES)
+        fields, totals = states[..., : -2 * solutes - 1], states[..., -2 * solutes - 1 :]
+        fields = fields.reshape(states.shape[:-1] + shape)
+        C, q = fields[..., 0, :, :, :], fields[..., 1:, :, :, :]
+        return Contents(C, q, totals[..., :solutes], totals[..., solutes:-1], totals[..., -1])
+
+    def transfer(self, states: Float[Array | np.ndarray, "times states"], other: "Mesh") -> Any:
+        """The same states on another mesh."""
+        xp: Any = np if isinstance(states, np.ndarray) else jnp
+        x = ((np.arange(other.elements)[:, None] + POINTS) / other.elements).ravel()
+        series = [
+            np.polynomial.legendre.legvander(shell_nodes(mesh.shells), self.shells - 1)
+            for mesh in (other, self)
+        ]
+        contents = self.contents(states)
+        q = xp.einsum("ab,tbsx->tasx", series[0] @ np.linalg.inv(series[1]), self.sample(contents.q, x))
+        parts = self.sample(contents.C, x), q, *contents[2:]
+        return xp.concatenate([part.reshape(len(states), -1) for part in parts], axis=1)
 
     def derivatives(self, C: Nodal, feed: Any, fixed: bool) -> tuple[Nodal, Nodal]:
         """The first and second derivative in x, for a length of one, with the conditions at both ends."""
@@ -92,19 +137,25 @@ class Mesh:
         xp: Any = np if isinstance(values, np.ndarray) else jnp
         return xp.einsum("...pn,pn->...p", values[..., element, :], weights)
 
-    def roughness(self, values: Nodal) -> Any:
-        """The size of the last two terms of each element's Legendre series, which shows what it misses."""
-        return abs(values @ _LAST_MODES).sum(axis=-1)
+    def roughness(self, values: Float[Array | np.ndarray, "times *fields elements nodes"]) -> Any:
+        """At each time, the most that the last two terms of an element's Legendre series amount to."""
+        terms = abs(values.reshape(-1, NODES) @ _LAST_MODES)
+        return (terms[:, 0] + terms[:, 1]).reshape(len(values), -1).max(axis=1)
 
 
 _LAST_MODES = np.linalg.inv(np.polynomial.legendre.legvander(2 * POINTS - 1, NODES - 1))[-2:].T
+
+
+def along(values: Nodal) -> Any:
+    """The mean over the length of the bed."""
+    return _apply(WEIGHTS[None], values)[..., 0].mean(axis=-1)
 
 
 def _apply(matrix: Float[np.ndarray, "results inputs"], values: Any) -> Any:
     """A product along the last axis, in plain operations, which fuse into the solver's loop."""
     shape = (1,) * (values.ndim - 1) + (-1,)
     terms = (values[..., index, None] * column.reshape(shape) for index, column in enumerate(matrix.T))
-    return functools.reduce(lambda total, term: total + term, terms)
+    return functools.reduce(operator.add, terms)
 
 
 def _neurons(x: Array) -> Float[Array, " nodes"]:
@@ -147,3 +198,29 @@ def _sampler(mesh: Mesh, positions: tuple[float, ...]) -> tuple[np.ndarray, np.n
     scaled = np.array(positions) * mesh.elements
     element = np.clip(np.ceil(scaled).astype(int) - 1, 0, mesh.elements - 1)
     return element, _cardinal(scaled - element, mesh.network)[0]
+
+
+def shell_nodes(count: int) -> Float[np.ndarray, " shells"]:
+    """Where in a grain the loading is known, as 2 r^2 - 1: Radau's points, of which the last is the surface."""
+    from scipy.special import roots_jacobi
+
+    return np.append(roots_jacobi(count - 1, 1, 0.5)[0] if count > 1 else [], 1.0)
+
+
+@functools.cache
+def shells(count: int) -> tuple[Float[np.ndarray, " shells"], Float[np.ndarray, "shells shells"]]:
+    """The share of a unit sphere that each shell stands for, and the Laplacian on them.
+
+    The profile is a polynomial in the squared radius. The Laplacian conserves mass.
+    """
+    if count == 1:
+        return np.ones(1), np.zeros((1, 1))
+    from scipy.special import roots_jacobi
+
+    legendre, nodes = np.polynomial.legendre, shell_nodes(count)
+    to_modes = np.linalg.inv(legendre.legvander(nodes, count - 1))
+    points, weights = roots_jacobi(count, 0, 0.5)[:2]
+    shares = weights / weights.sum() @ legendre.legvander(points, count - 1) @ to_modes
+    # The nodes are 2 r^2 - 1, so a slope in r is 4 r times one in them.
+    slopes = np.sqrt(8 * (nodes + 1))[:, None] * legendre.legval(nodes, legendre.legder(to_modes)).T
+    return shares, -(slopes.T * shares) @ slopes / shares[:, None]

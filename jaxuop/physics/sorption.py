@@ -1,7 +1,6 @@
 """Sorption laws: how fast the media of a bed take up what the water carries. All in SI units."""
 
 import abc
-import functools
 from collections.abc import Callable
 from typing import ClassVar, NamedTuple
 
@@ -10,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from .bed_mesh import shells
 from .parameters import Parametrised, Scalar, parameter
 
 Solutes = Float[Array, " solutes"]
@@ -42,6 +42,7 @@ class Sorption(Parametrised):
     """
 
     solutes: ClassVar[tuple[str, ...]] = ("C",)
+    has_shells: ClassVar[bool] = False
 
     @abc.abstractmethod
     def uptake(self, C: Solutes, q: Solutes, medium: Medium) -> Solutes:
@@ -61,10 +62,6 @@ class Sorption(Parametrised):
         clean, ones = jnp.zeros_like(C), jnp.ones_like(C)
         rate, slope = jax.jvp(lambda q: self.uptake(C, q, medium), (clean,), (ones,))
         return jnp.where(slope < 0, -rate / slope, 0.0)
-
-    def diffusion_rate(self) -> Scalar | None:
-        """The inverse of the time that diffusion takes to cross a grain, if the law follows that."""
-        return None
 
 
 class Isotherm(Sorption):
@@ -172,6 +169,8 @@ class Grains(Sorption):
     D_m: Scalar = parameter(5e-10, "m2/s", exclusive=True)
     viscosity: Scalar = parameter(1e-6, "m2/s", exclusive=True)
 
+    has_shells = True
+
     @property
     def solutes(self) -> tuple[str, ...]:  # pyright: ignore[reportIncompatibleVariableOverride]
         return self.isotherm.solutes
@@ -201,12 +200,14 @@ class Grains(Sorption):
         shares, laplacian = shells(len(q))
         spread = sum(laplacian[:, shell, None] * q[shell][None] for shell in range(len(q)))
         entering = (np.eye(len(q))[-1] / shares)[:, None] * self.uptake(C, q[-1], medium)[None]
-        return self.diffusion_rate() * spread + entering
+        return self.diffusion_rate * spread + entering
 
     def capacity(self, C: Solutes, medium: Medium) -> Solutes:
         return self.isotherm.equilibrium(C)
 
+    @property
     def diffusion_rate(self) -> Scalar:
+        """The inverse of the time that diffusion takes to cross a grain."""
         return self.D_s / (self.diameter / 2) ** 2
 
 
@@ -217,29 +218,3 @@ def through_zero(function: Callable[[Solutes], Solutes], value: Solutes, typical
     """
     size = typical * jnp.sqrt((value / typical) ** 2 + _TRACE**2)
     return function(size) * (value / size)
-
-
-def shell_nodes(count: int) -> Float[np.ndarray, " shells"]:
-    """Where in a grain the loading is known, as 2 r^2 - 1: Radau's points, of which the last is the surface."""
-    from scipy.special import roots_jacobi
-
-    return np.append(roots_jacobi(count - 1, 1, 0.5)[0] if count > 1 else [], 1.0)
-
-
-@functools.cache
-def shells(count: int) -> tuple[Float[np.ndarray, " shells"], Float[np.ndarray, "shells shells"]]:
-    """The share of a unit sphere that each shell stands for, and the Laplacian on them.
-
-    The profile is a polynomial in the squared radius. The Laplacian conserves mass.
-    """
-    if count == 1:
-        return np.ones(1), np.zeros((1, 1))
-    from scipy.special import roots_jacobi
-
-    legendre, nodes = np.polynomial.legendre, shell_nodes(count)
-    to_modes = np.linalg.inv(legendre.legvander(nodes, count - 1))
-    points, weights = roots_jacobi(count, 0, 0.5)[:2]
-    shares = weights / weights.sum() @ legendre.legvander(points, count - 1) @ to_modes
-    # The nodes are 2 r^2 - 1, so a slope in r is 4 r times one in them.
-    slopes = np.sqrt(8 * (nodes + 1))[:, None] * legendre.legval(nodes, legendre.legder(to_modes)).T
-    return shares, -(slopes.T * shares) @ slopes / shares[:, None]

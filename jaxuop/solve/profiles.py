@@ -1,25 +1,25 @@
 """What a run of a bed holds beyond its outlet."""
 
+import dataclasses
 from typing import Any
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
 from ..physics.bed import Bed
-from ..physics.bed_mesh import POSITIONS
+from ..physics.bed_mesh import POSITIONS, Contents, Mesh
 from ..physics.model import Model
 
 
 class Profiles(eqx.Module):
-    """A bed's fields over time and length, and its running totals."""
+    """A bed's states over time. Its fields and its mass balance are worked out from them when asked for."""
 
-    x: Float[Array | np.ndarray, "*batch places"]
-    values: Float[Array | np.ndarray, "*batch times fields places"]
-    bed_volumes: Float[Array | np.ndarray, "*batch times"]
-    mass_balance_error: Float[Array | np.ndarray, "*batch"]
+    states: Float[Array | np.ndarray, "*batch times states"]
+    geometry: Float[Array | np.ndarray, "*batch 3"]
+    """The length, the porosity and the bulk density."""
+    mesh: Mesh = eqx.field(static=True)
 
     @classmethod
     def of(cls, model: Model, states: Float[Array | np.ndarray, "times states"]) -> "Profiles | None":
@@ -27,15 +27,34 @@ class Profiles(eqx.Module):
         bed = model.core
         if not isinstance(bed, Bed):
             return None
-        traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves((states, bed)))
-        xp: Any = jnp if traced else np
-        contents = bed.contents(xp.asarray(states))
-        fields = bed.mesh.sample(xp.concatenate([contents.C, contents.mean_loading()], axis=1), POSITIONS)
-        gap = abs(contents.fed - contents.passed - bed.held(contents)).max(axis=0)
-        fed = contents.fed.max(axis=0)
-        return cls(
-            bed.length * POSITIONS,
-            xp.maximum(fields, 0),
-            contents.bed_volumes,
-            (gap / xp.where(fed > 0, fed, 1)).max(),
-        )
+        geometry = [bed.length, bed.porosity, bed.density]
+        xp: Any = np if all(isinstance(value, float) for value in geometry) else jnp
+        return cls(states, xp.array(geometry), bed.mesh)
+
+    @property
+    def contents(self) -> Contents:
+        """The states, taken apart."""
+        return self.mesh.contents(self.states)
+
+    @property
+    def x(self) -> Float[Array | np.ndarray, "*batch places"]:
+        """The distances from the inlet at which `field` is given."""
+        return self.geometry[..., :1] * POSITIONS.reshape((1,) * (self.geometry.ndim - 1) + (-1,))
+
+    def field(self, index: int) -> Float[Array | np.ndarray, "*batch times places"]:
+        """A solute's concentration, or past the last solute, its loading."""
+        loading, solute = divmod(index, self.mesh.solutes)
+        values = self.contents.mean_loading() if loading else self.contents.C
+        return self.mesh.sample(values[..., solute, :, :], POSITIONS).clip(0)
+
+    @property
+    def mass_balance_error(self) -> Float[Array | np.ndarray, "*batch"]:
+        """The largest gap in any solute's balance, as a share of all that was fed."""
+        contents = self.contents
+        held = contents.held(self.geometry[..., None, 1:2], self.geometry[..., None, 2:])
+        fed = contents.fed.max(axis=-2)
+        return (abs(contents.fed - contents.passed - held).max(axis=-2) / (fed + (fed == 0))).max(axis=-1)
+
+    def on(self, mesh: Mesh) -> "Profiles":
+        """The same profiles on another mesh."""
+        return dataclasses.replace(self, states=self.mesh.transfer(self.states, mesh), mesh=mesh)

@@ -1,6 +1,5 @@
 """The resolution of a bed: guessed from the width of its front, and judged from its solution."""
 
-import contextlib
 import dataclasses
 import functools
 import math
@@ -12,64 +11,65 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, PyTree
 
 from ..data.signals import Signals
-from ..physics.bed import Bed
-from ..physics.bed_mesh import MOST_ELEMENTS, NODES, POINTS, Mesh
+from ..physics.bed import LEEWAY, Bed
+from ..physics.bed_mesh import MOST_ELEMENTS, NODES, Mesh
 from ..physics.model import Model, State
-from ..physics.sorption import shell_nodes
 from .system import InputVector, System, Values
 
-# A solution is resolved if its series end in terms under this share of the feed...
-SMOOTH = 4e-3
-# ...or if twice the elements change what it measures by less than this share.
-SETTLED = 2e-4
-# Where the parameters are hidden by `jit` or `vmap`.
-_BLIND = Mesh(16, 8)
+# A solution is resolved if its series end in terms under the first share of the feed. Under the second it
+# is too, if a finer mesh has changed the outlet by less than the third.
+SMOOTH, ROUGH, _SETTLED = 3e-3, 3e-2, 2e-4
+# Where `jit` or `vmap` hides the parameters.
+_BLIND = Mesh(8, 8)
 
 _POINT = re.compile(r"x(\d+)\.(?:r(\d+)\.)?")
 
 
 def first_mesh(model: Model, signals: Signals, mean: InputVector, given: Mapping[str, Any]) -> Model:
     """The model with its bed at the resolution that its front seems to need under these inputs."""
-    bed = model.core
-    assert isinstance(bed, Bed)
-    plain = bed.meshed(Mesh(), None)
-    system, values = System.of(model.with_core(plain), signals.names)
-    ends = [signals.coefficients[:, 0], signals.coefficients.sum(axis=1)]
+    bed: Any = model.core
+    plain = model if bed.feed is None else model.with_core(bed.meshed(Mesh(), None))
+    system, values = System.of(plain, signals.names)
     held = [
-        [value for name, value in given.items() if name.rpartition(".")[2] == field]
-        for field in bed.measurables
+        [value for name, value in given.items() if name.endswith(f".{field}")] for field in bed.measurables
     ]
-    xp: Any = jnp if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves((ends, held))) else np
-    peak = xp.concatenate(ends).max(axis=0)
-    most = xp.array([xp.array(values or [0.0]).max() for values in held], float)
-    arguments = jax.tree.map(_constant, (values, mean, peak, most))
-    with jax.core.eval_context() if not any(map(_hidden, arguments)) else contextlib.nullcontext():
-        feed, width, depth = _survey(system, *arguments)
-    grained = bed.sorption.diffusion_rate() is not None
-    if _hidden(width):
-        elements, shells = _BLIND.elements, _BLIND.shells
+    known = revealed((values, mean, signals.coefficients, held))
+    xp: Any = jnp if known is None else np
+    values, mean, coefficients, held = known or jax.lax.stop_gradient(
+        (values, mean, signals.coefficients, held)
+    )
+    peak = xp.maximum(coefficients[:, 0], coefficients.sum(axis=1)).max(axis=0)
+    most = xp.array([xp.array(amounts or [0.0]).max() for amounts in held], float)
+    if known is None:
+        feed, elements, shells = _survey(system, values, mean, peak, most)[2:], _BLIND.elements, _BLIND.shells
     else:
-        feed, width, depth = jax.device_get((feed, width, depth))
-        wanted = np.clip(np.nan_to_num(0.08 / width), 2, MOST_ELEMENTS // 8)
+        with jax.core.eval_context():
+            survey = np.asarray(_survey(system, values, mean, peak, most))
+        (width, depth), feed = survey[:2].tolist(), survey[2:]
+        wanted = min(max(0.18 / width, 1), 64) if width > 0 else 1
         elements, shells = 2 ** math.ceil(math.log2(wanted)), 8 if depth > 0.01 else 16
-    return model.with_core(bed.meshed(Mesh(bed.elements or elements, shells if grained else 1), feed))
+    mesh = Mesh(bed.elements or elements, shells if bed.sorption.has_shells else 1, len(feed))
+    return model.with_core(bed.meshed(mesh, feed))
 
 
-def _constant(value: Any) -> Any:
-    """Under `grad` alone, this recovers the plain value."""
-    return jax.lax.stop_gradient(value) if _hidden(value) else value
-
-
-def _hidden(value: Any) -> bool:
-    return isinstance(value, jax.core.Tracer)
+def revealed(tree: PyTree) -> PyTree | None:
+    """The plain values in a tree, which `grad` leaves in sight but `jit` and `vmap` do not."""
+    if not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree)):
+        return tree
+    tree = jax.tree.map(
+        lambda leaf: jax.lax.stop_gradient(leaf) if isinstance(leaf, jax.core.Tracer) else leaf, tree
+    )
+    if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree)):
+        return None
+    return jax.tree.map(lambda leaf: np.asarray(leaf) if isinstance(leaf, jax.Array) else leaf, tree)
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _survey(system: System, values: Values, mean: InputVector, peak: InputVector, start: Array) -> tuple:
-    """The highest concentrations, the front's width in bed lengths, and the grains' Fourier number."""
+def _survey(system: System, values: Values, mean: InputVector, peak: InputVector, start: Array) -> Array:
+    """The front's width in bed lengths, the grains' Fourier number, and then the highest concentrations."""
     model = system.model(values)
     bed: Any = model.core
     law, medium = bed.sorption, bed.medium(model.core_inputs(system.named(mean)))
@@ -84,45 +84,44 @@ def _survey(system: System, values: Values, mean: InputVector, peak: InputVector
 
     residence = bed.length * bed.porosity / medium.velocity
     capacity = law.capacity(feed, medium)
+    sorbed = medium.solids * capacity / feed
     # Each resistance widens the front by the inverse of its number of transfer units.
-    width = bed.D_h * residence / bed.length**2 + feed / (
-        residence * medium.solids * law.uptake(feed, 0 * feed, medium)
-    )
-    depth = jnp.inf
-    if (diffusion := law.diffusion_rate()) is not None:
-        depth = diffusion * residence * medium.solids * capacity / feed
-        width = width + 1 / (15 * depth)
+    lag, depth = feed / (residence * medium.solids * law.uptake(feed, 0 * feed, medium)), jnp.inf
+    if law.has_shells:
+        depth = law.diffusion_rate * residence * sorbed
+        lag = lag + 1 / (15 * depth)
+    width = bed.D_h * residence / bed.length**2 + jnp.nan_to_num(lag * (sorbed / (1 + sorbed)) ** 2)
     # A favourable isotherm holds the front at that width; under a linear one it spreads.
     favour = jnp.nan_to_num(2 * law.capacity(feed / 2, medium) / capacity - 1).clip(1e-9, 1)
-    return feed, jnp.minimum(width / favour, jnp.sqrt(width / 2)).min(), jnp.min(depth)
+    return jnp.concatenate(
+        [jnp.stack([jnp.minimum(width / favour, jnp.sqrt(width / 2)).min(), jnp.min(depth)]), feed]
+    )
 
 
 def roughness(model: Model, states: Float[Array | np.ndarray, "times states"], scales: State) -> Any:
-    """How much of the profiles the mesh misses: the mean over time of its worst element's share."""
-    bed = model.core
-    if not isinstance(bed, Bed):
-        return 0.0
-    contents = bed.contents(10 * states / scales[None])
-    worst = [bed.mesh.roughness(field).max(axis=(1, 2)) for field in (contents.C, contents.mean_loading())]
+    """How much of a bed's profiles its mesh misses: the worst element's share, as a mean over time."""
+    bed: Any = model.core
+    contents = bed.mesh.contents(states * (LEEWAY / scales)[None])
+    worst = [bed.mesh.roughness(field) for field in (contents.C, contents.mean_loading())]
     return ((worst[0] ** 2 + worst[1] ** 2).mean()) ** 0.5
 
 
-def is_settled(
-    model: Model, coarse: Float[np.ndarray, "times names"], fine: Float[np.ndarray, "times names"]
-) -> bool:
-    """Whether two meshes agree on the outlet."""
+def is_resolved(model: Model, rough: float, coarse: np.ndarray | None, fine: np.ndarray) -> bool:
+    """Whether a mesh will do, from its roughness and readings, and those of a coarser one if there are any."""
+    if rough < SMOOTH or rough > ROUGH or coarse is None:
+        return rough < SMOOTH
     bed: Any = model.core
     change = (fine - coarse)[:, : len(bed.feed)] / bed.feed
-    return bool(np.sqrt((change**2).mean(axis=0)).max() < SETTLED)
+    return bool(np.sqrt((change**2).mean(axis=0)).max() < _SETTLED)
 
 
-def finer(model: Model, factor: int = 2) -> Model | None:
+def finer(model: Model, rough: float = 0.0) -> Model | None:
     """The model with more elements in its bed, unless the user fixed them or they are at their limit."""
     bed = model.core
     if not isinstance(bed, Bed) or bed.elements or bed.mesh.elements >= MOST_ELEMENTS:
         return None
-    mesh = dataclasses.replace(bed.mesh, elements=min(factor * bed.mesh.elements, MOST_ELEMENTS))
-    return model.with_core(bed.meshed(mesh, bed.feed))
+    elements = min((4 if rough > ROUGH else 2) * bed.mesh.elements, MOST_ELEMENTS)
+    return model.with_core(bed.meshed(dataclasses.replace(bed.mesh, elements=elements), bed.feed))
 
 
 def regridded(model: Model, start: Any) -> Any:
@@ -134,15 +133,8 @@ def regridded(model: Model, start: Any) -> Any:
     if not places:
         return start
     points, shells = np.array(places, int).max(axis=0) + 1
-    source = bed.meshed(Mesh(max(int(points) // NODES, 1), int(shells)), None)
+    source = bed.meshed(Mesh(max(int(points) // NODES, 1), int(shells), bed.mesh.solutes), None)
     if source.states.keys() == bed.states.keys() or source.states.keys() - set(start.keys()):
         return start
-    state = np.array([start[name] for name in source.states], float)
-    contents, mesh = source.contents(state), bed.mesh
-    x = ((np.arange(mesh.elements)[:, None] + POINTS) / mesh.elements).ravel()
-    C, q = source.mesh.sample(contents.C, x), source.mesh.sample(contents.q, x)
-    legendre = np.polynomial.legendre
-    modes = np.linalg.solve(legendre.legvander(shell_nodes(len(q)), len(q) - 1), q.reshape(len(q), -1))
-    q = legendre.legvander(shell_nodes(mesh.shells), len(q) - 1) @ modes
-    moved = np.concatenate([C.ravel(), q.ravel(), contents.fed, contents.passed, state[-1:]])
-    return dict(zip(bed.states, moved, strict=True))
+    state = np.array([[start[name] for name in source.states]], float)
+    return dict(zip(bed.states, source.mesh.transfer(state, bed.mesh)[0], strict=True))

@@ -64,7 +64,7 @@ class Run(eqx.Module):
     @property
     def bed_volumes(self) -> Float[Array | np.ndarray, "*batch times"]:
         """The water that a bed has treated by each time, in volumes of the empty bed."""
-        return self._bed().bed_volumes
+        return self._bed().contents.bed_volumes
 
     @property
     def mass_balance_error(self) -> Float[Array | np.ndarray, "*batch"]:
@@ -73,17 +73,20 @@ class Run(eqx.Module):
 
     def field(self, name: str) -> Float[Array | np.ndarray, "*batch times places"]:
         """A bed's concentration `C` or loading `q`, at each of `t` and `x`."""
-        values = self._bed().values
-        fields = self.names[: values.shape[-2]]
+        fields = self._fields
         if self.find(name) not in fields:
             raise ValueError(f"{name!r} is no field of the bed. {suggest(name, fields)}")
-        return values[..., fields.index(self.find(name)), :]
+        return self._bed().field(fields.index(self.find(name)))
 
     def plot_fields(self) -> "Figure":
         """A surface over time and length for each of a bed's fields."""
         from ..report.surfaces import plot_fields
 
-        return plot_fields(self, self.names[: self._bed().values.shape[-2]])
+        return plot_fields(self, self._fields)
+
+    @property
+    def _fields(self) -> tuple[str, ...]:
+        return self.names[: 2 * self._bed().mesh.solutes]
 
     def _bed(self) -> Profiles:
         if self.profiles is None:

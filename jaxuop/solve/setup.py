@@ -101,7 +101,7 @@ class Setup:
     @functools.cached_property
     def is_steady(self) -> Any:
         """Whether the start states that the user did not name are those of the steady state."""
-        if len(self.given) == len(self.model.states):
+        if len(self.given) == len(self.model.states) or isinstance(self.model.core, Bed):
             return False
         with jax.ensure_compile_time_eval():
             steady = self.model.starts_steady(self.mean_inputs)
@@ -113,6 +113,11 @@ class Setup:
                     f"start={{{next(iter(self.model.states))!r}: 10}}; states that it leaves out start at zero."
                 )
         return bool(steady)
+
+    @functools.cached_property
+    def beginning(self) -> tuple[State, State]:
+        """`start` at the model's own values."""
+        return self.start()
 
     def start(self, values: Values | None = None) -> tuple[State, State]:
         """The start state and the scale of each state. The start is NaN where no steady state was found."""

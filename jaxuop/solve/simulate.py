@@ -1,5 +1,7 @@
 """Run a model forwards, or find where it settles."""
 
+import contextlib
+import dataclasses
 import functools
 from typing import Any
 
@@ -12,11 +14,11 @@ from ..data.columns import Table, columns_of
 from ..data.signals import Pieces
 from ..physics.bed import Bed
 from ..physics.model import Model, State
-from .choice import stepper_for
+from .choice import marcher_for, stepper_for
 from .compiled import chunk_size, chunks, fused, is_traced
 from .derivatives import trajectory
 from .march import Cursor, Marcher, Status
-from .resolution import SMOOTH, finer, is_settled, roughness
+from .resolution import ROUGH, SMOOTH, finer, is_resolved, revealed, roughness
 from .run import Run
 from .setup import Setup, Start
 from .steppers import Diffrax, Stepper
@@ -67,14 +69,7 @@ def simulate(
     if not is_traced((setup.values, setup.signals.coefficients, setup.signals.doses, setup.given)):
         setup, states, readings = resolved(setup, stepper, setup.times)
         return setup.result(readings, states=states)
-    if isinstance(model.core, Bed):
-        return _traced_bed(setup, stepper)
-    pieces, _, rows = setup.signals.pieces(setup.times)
-    marcher, (state, scales) = Marcher(setup.system, stepper), setup.start()
-    readings, ok = traced_readings(
-        marcher, tuple(model.measurables), setup.values, scales, pieces, state, rows
-    )
-    return setup.result(readings, ok)
+    return _traced_bed(setup, stepper) if isinstance(model.core, Bed) else _traced(setup, stepper)[0]
 
 
 def steady_state(model: Model, inputs: Table) -> dict[str, Any]:
@@ -108,14 +103,15 @@ def integrate(
 ) -> tuple[Float[np.ndarray, "times states"], Float[np.ndarray, "times names"]]:
     """The states at `times`, and everything that the model measures. Nothing here may be traced."""
     pieces, ends, rows = setup.signals.pieces(times)
-    state, scales = setup.start()
+    state, scales = setup.beginning
     names, cursor = tuple(setup.model.measurables), Cursor.at(require_start(state))
-    parts, done = [], 0
-    for count, part in chunks(pieces, chunk_size(len(scales), 2048)):
+    parts, done, is_bed = [], 0, isinstance(setup.model.core, Bed)
+    for count, part in chunks(pieces, chunk_size(len(scales), 256 if is_bed else 2048)):
         # A dense Jacobian is no safety net for a bed's thousands of states.
-        for method in (stepper, Diffrax(stepper.tolerance))[: 1 if isinstance(setup.model.core, Bed) else 2]:
-            marcher = Marcher(setup.system, method)
-            last, *results = jax.device_get(_chunk(marcher, names, setup.values, scales, part, count, cursor))
+        for method in (stepper, Diffrax(stepper.tolerance))[: 1 if is_bed else 2]:
+            marcher = marcher_for(setup.system, method)
+            outcome = _chunk(marcher, names, setup.values, scales, part, count, cursor)
+            last, *results = jax.tree.map(np.asarray, outcome)
             if last.status != Status.TOO_STIFF:
                 break
         if last.status != Status.OK:
@@ -129,30 +125,80 @@ def integrate(
 
 def resolved(
     setup: Setup, stepper: Stepper, times: Float[np.ndarray, " times"]
-) -> tuple[Setup, np.ndarray, np.ndarray]:
+) -> tuple[Setup, Float[np.ndarray, "times states"], Float[np.ndarray, "times names"]]:
     """As `integrate`, with a bed's mesh refined until it resolves the front. Also returns that setup."""
-    bed, coarse = setup.model.core, None
+    bed, coarse, failures = setup.model.core, None, 0
     if not isinstance(bed, Bed) or bed.elements:
         return setup, *integrate(setup, stepper, times)
     while True:
         try:
             states, readings = integrate(setup, stepper, times)
-            scales = np.asarray(setup.start()[1])
-            rough = roughness(setup.model, states, scales)
+            rough = roughness(setup.model, states, np.asarray(setup.beginning[1]))
+            if is_resolved(setup.model, rough, coarse, readings):
+                return setup, states, readings
         except SimulationError:
-            # Too coarse a mesh can fail, but so does a faulty law on any mesh.
-            if coarse is not None and np.isnan(coarse).all():
+            # Too coarse a mesh can fail, but a faulty law fails on any.
+            if (failures := failures + 1) == 3:
                 raise
-            states, readings, rough = np.zeros(0), np.full((len(times), 1), np.nan), np.inf
-        if rough < SMOOTH or (coarse is not None and is_settled(setup.model, coarse, readings)):
-            return setup, states, readings
-        if (model := finer(setup.model)) is None:
+            rough, readings = np.inf, None
+        if (model := finer(setup.model, rough)) is None:
             raise SimulationError(_TOO_SHARP)
         setup, coarse = setup.with_model(model), readings
 
 
+def _traced(setup: Setup, stepper: Stepper, wanted: Any = None) -> tuple[Run, Any]:
+    """The run under a transformation, and a bed's roughness. A run that is not `wanted` fails at once."""
+    pieces, _, rows = setup.signals.pieces(setup.times)
+    (state, scales), values = setup.start(), setup.values
+    if wanted is not None:
+        values, pieces, state = jax.tree.map(
+            lambda leaf: jnp.where(wanted, leaf, jax.lax.stop_gradient(leaf)), (values, pieces, state)
+        )
+        state = jnp.where(wanted, state, jnp.nan)
+        setup = dataclasses.replace(setup, model=setup.system.model(values))
+    marcher, names = Marcher(setup.system, stepper), tuple(setup.model.measurables)
+    if not isinstance(setup.model.core, Bed):
+        return setup.result(*traced_readings(marcher, names, values, scales, pieces, state, rows)), 0.0
+    states, readings, ok = _traced_states(marcher, names, values, scales, pieces, state, rows)
+    return setup.result(readings, ok, states), roughness(setup.model, jax.lax.stop_gradient(states), scales)
+
+
 def _traced_bed(setup: Setup, stepper: Stepper) -> Run:
-    raise NotImplementedError
+    """Under `grad` alone a plain run picks the mesh. Under `jit` or `vmap`, a fine one stands in reserve."""
+    bed: Any = setup.model.core
+    if bed.elements:
+        return _traced(setup, stepper)[0]
+    parts = setup.model, setup.signals.coefficients, setup.signals.doses, setup.mean, setup.given
+    if (known := revealed(parts)) is not None:
+        model, coefficients, doses, mean, given = known
+        signals = dataclasses.replace(setup.signals, coefficients=coefficients, doses=doses)
+        failed = True
+        with jax.core.eval_context(), contextlib.suppress(SimulationError):
+            plain = dataclasses.replace(setup, signals=signals, mean=mean, stated=given or None).with_model(
+                model
+            )
+            mesh = resolved(plain, stepper, setup.times)[0].model.core.mesh  # pyright: ignore
+            bed, failed = bed.meshed(mesh, bed.feed), False
+        run = _traced(setup.with_model(setup.model.with_core(bed)), stepper)[0]
+        return _failed(run, failed)
+    run, rough = _traced(setup, stepper)
+    needed = rough >= SMOOTH
+    mesh = dataclasses.replace(bed.mesh, elements=8 * bed.mesh.elements)
+    fine, rough = _traced(
+        setup.with_model(setup.model.with_core(bed.meshed(mesh, bed.feed))), stepper, needed
+    )
+    assert run.profiles is not None
+    run = dataclasses.replace(run, profiles=run.profiles.on(mesh))
+    run = jax.tree.map(functools.partial(jnp.where, needed), fine, run)
+    return _failed(run, needed & ~(rough < ROUGH))
+
+
+def _failed(run: Run, failed: Any) -> Run:
+    spoil = functools.partial(jnp.multiply, jnp.where(failed, jnp.nan, 1.0))
+    profiles = jax.tree.map(spoil, run.profiles)
+    return dataclasses.replace(
+        run, values=spoil(run.values), ok=run.ok & ~jnp.asarray(failed), profiles=profiles
+    )
 
 
 def read_sensors(system: System, names: tuple[str, ...], values: Values, states: Any, inputs: Any) -> Array:
@@ -186,9 +232,22 @@ def traced_readings(
     rows: Any,
 ) -> tuple[Float[Array, "rows names"], Any]:
     """The named sensors at the ends of some pieces, and whether the integration succeeded."""
+    return _traced_states(marcher, names, values, scales, pieces, start, rows)[1:]
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _traced_states(
+    marcher: Marcher,
+    names: tuple[str, ...],
+    values: Values,
+    scales: State,
+    pieces: Pieces,
+    start: State,
+    rows: Any,
+) -> tuple:
     states = trajectory(marcher, values, scales, pieces, start)
     readings = read_sensors(marcher.system, names, values, states[rows], pieces.final[rows])
-    return readings, jnp.isfinite(states[-1]).all()
+    return states[rows], readings, jnp.isfinite(states[-1]).all()
 
 
 def _diagnose(setup: Setup, cursor: Cursor, time: float, scales: State) -> str:
