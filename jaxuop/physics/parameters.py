@@ -77,6 +77,9 @@ class Parametrised(eqx.Module):
     by its key.
     """
 
+    # Equinox makes a pytree of each method that is looked up, which would be most of a short simulation.
+    __getattribute__ = object.__getattribute__  # pyright: ignore[reportAssignmentType]
+
     def __check_init__(self) -> None:
         for field in dataclasses.fields(self):
             if "range" in field.metadata:
