@@ -48,7 +48,10 @@ class Pieces(NamedTuple):
 
     def inputs(self, elapsed: Any) -> Float[Array, " inputs"]:
         """The inputs of a single piece, some time into it."""
-        return _horner(self.coefficients, self.offset + self.pace * elapsed)
+        place, value = self.offset + self.pace * elapsed, self.coefficients[-1]
+        for power in reversed(range(len(self.coefficients) - 1)):
+            value = value * place + self.coefficients[power]
+        return value
 
 
 @dataclasses.dataclass(frozen=True)
@@ -75,14 +78,14 @@ class Signals:
         following = np.minimum(np.searchsorted(self.edges, ends, "right") - 1, len(widths) - 1)
         place = (ends - self.edges[following]) / widths[following]
         before = np.maximum(np.arange(len(ends)) - 1, 0)
-        edge = np.searchsorted(self.edges, ends)
+        edge, coefficients = np.searchsorted(self.edges, ends), self.coefficients.take(following, axis=0)
         pieces = Pieces(
             ends - ends[before],
             place[before],
             1 / widths[following[before]],
-            self.coefficients[following[before]],
+            coefficients.take(before, axis=0),
             self.doses[edge] * (self.edges[edge] == ends)[:, None],
-            _horner(self.coefficients[following], place[:, None]),
+            (np.vander(place, coefficients.shape[1], increasing=True)[:, None] @ coefficients)[:, 0],
         )
         return pieces, ends, np.searchsorted(ends, times)
 
@@ -93,15 +96,17 @@ class Signals:
 
     def mean(self, wanted: Sequence[Input]) -> Float[Array | np.ndarray, " inputs"]:
         """The mean of each input over the span, weighted by the flow that carries it."""
-        xp = _namespace(self.coefficients)
+        xp, (count, powers, width) = _namespace(self.coefficients), self.coefficients.shape
         flows = {spec.name: spec.flow for spec in wanted if spec.flow in self.names}
         carrier = np.array([self.names.index(flows.get(name) or name) for name in self.names], int)
-        powers = np.arange(self.coefficients.shape[1])
         shares = np.diff(self.edges) / (self.edges[-1] - self.edges[0])
-        integrals = 1 / (1 + powers[:, None] + powers)
-        weighted = self.coefficients * shares[:, None, None]
-        plain = integrals[0] @ weighted.sum(axis=0)
-        load = ((integrals @ self.coefficients[..., carrier]) * weighted).sum(axis=(0, 1))
+        integrals = 1 / (1 + np.add.outer(np.arange(powers), np.arange(powers)))
+        table = self.coefficients.reshape(count, powers * width)
+        plain = integrals[0] @ (shares @ table).reshape(powers, width)
+        carriers, own = np.unique(carrier, return_inverse=True)
+        weights = self.coefficients[..., carriers].reshape(count, -1) * shares[:, None]
+        products = (weights.T @ table).reshape(powers, len(carriers), powers, width)
+        load = (products[:, own, :, np.arange(width)] * integrals[None]).sum(axis=(1, 2))
         carried = np.array([name in flows for name in self.names], bool) & (plain[carrier] > 0)
         return xp.where(carried, load / xp.where(carried, plain[carrier], 1), plain)
 
@@ -152,13 +157,18 @@ def signals(
 
     edges, rows = _edges(list(known.values()), events, times, clock)
     powers = functions.DEGREE + 1 if any(callable(source.values) for source in known.values()) else 2
-    blocks = [_coefficients(source, edges, powers, sampler) for source in known.values()]
+    # Columns that share their times are interpolated together, and so stand together.
+    groups: dict[int, dict[str, _Source]] = {}
+    for name, source in known.items():
+        groups.setdefault(id(source if source.times is None else source.times), {})[name] = source
+    blocks = [_coefficients(list(group.values()), edges, powers) for group in groups.values()]
+    blocks = blocks or [np.zeros((len(edges) - 1, powers, 0))]
     amounts = [_amounts(event, edges) for event in events]
     used = {*inputs.values(), *doses.values()}
     return Signals(
-        tuple(known),
+        tuple(name for group in groups.values() for name in group),
         edges,
-        _namespace(*blocks).stack(blocks, axis=-1) if blocks else np.zeros((len(edges) - 1, powers, 0)),
+        _namespace(*blocks).concatenate(blocks, axis=-1),
         tuple(doses),
         _namespace(*amounts).stack(amounts, axis=-1) if amounts else np.zeros((len(edges), 0)),
         rows,
@@ -173,19 +183,19 @@ class _Source(NamedTuple):
 
 
 class _Sampler:
-    """Converts and interpolates columns, doing the work on times once for the columns that share them."""
+    """Converts and checks columns, doing the work on times once for the columns that share them."""
 
     def __init__(self, clock: Clock) -> None:
         self.clock = clock
         self.sorted_times: dict[int, tuple] = {}
-        self.brackets: dict[int, tuple] = {}
 
     def read(self, column: Column, spec: Input, gaps: float | None = None) -> _Source:
         factor, shift = conversion(column.label, spec.unit)
         if callable(column.values):
             function = column.values
             return _Source(column.label, lambda t: factor * function(t) + shift, None)
-        values, times = column.numeric() * factor + shift, None
+        values, times = column.numeric(), None
+        values = values if (factor, shift) == (1, 0) else values * factor + shift
         if column.index is not None:
             if id(column.index) not in self.sorted_times:
                 times = self.clock.numbers(column.index, f"input {column.label!r}")
@@ -194,6 +204,8 @@ class _Sampler:
             times, order = self.sorted_times[id(column.index)]
             values = values[order]
         if isinstance(values, jax.core.Tracer):
+            return _Source(column.label, values, times)
+        if values.size and values.min() >= 0:
             return _Source(column.label, values, times)
         missing = np.isnan(values)
         if missing.any() or not missing.size:
@@ -210,14 +222,6 @@ class _Sampler:
                 )
             values = np.maximum(values, 0)
         return _Source(column.label, values, times)
-
-    def bracket(self, times: Float[np.ndarray, " rows"], edges: Float[np.ndarray, " edges"]) -> tuple:
-        """For each piece: the row before it, and its offset and length as fractions of that row's."""
-        if id(times) not in self.brackets:
-            row = np.clip(np.searchsorted(times, edges[:-1], "right") - 1, 0, len(times) - 2)
-            width = times[row + 1] - times[row]
-            self.brackets[id(times)] = row, (edges[:-1] - times[row]) / width, np.diff(edges) / width
-        return self.brackets[id(times)]
 
 
 def _edges(sources: list[_Source], events: list[_Source], times: Any, clock: Clock) -> tuple[Any, Any]:
@@ -245,19 +249,23 @@ def _edges(sources: list[_Source], events: list[_Source], times: Any, clock: Clo
     return edges[(edges >= first) & (edges <= last)], rows[(rows >= first) & (rows <= last)]
 
 
-def _coefficients(source: _Source, edges: Any, powers: int, sampler: _Sampler) -> Any:
-    if callable(source.values):
+def _coefficients(sources: list[_Source], edges: Any, powers: int) -> Float[Any, "pieces powers sources"]:
+    """The polynomials of one number, one function, or columns that share their times."""
+    label, first, times = sources[0]
+    if callable(first):
         nodes = edges[:-1, None] + np.diff(edges)[:, None] * functions.NODES
-        return functions.sample(source.values, nodes, source.label) @ functions.COEFFICIENTS_FROM_VALUES.T
-    flat = np.zeros(len(edges) - 1)
-    if source.times is None:
-        line = [source.values + flat, flat]
+        return (functions.sample(first, nodes, label) @ functions.COEFFICIENTS_FROM_VALUES.T)[..., None]
+    xp, flat = _namespace(*(source.values for source in sources)), np.zeros((len(edges) - 1, len(sources)))
+    if times is None:
+        return xp.stack([first + flat] + [flat] * (powers - 1), axis=1)
+    values = xp.stack([source.values for source in sources], axis=1)
+    if np.array_equal(times, edges):
+        line = [values[:-1], values[1:] - values[:-1]]
     else:
-        row, offset, length = sampler.bracket(source.times, edges)
-        value = source.values[row]
-        rise = source.values[row + 1] - value
-        line = [value + rise * offset, rise * length]
-    return _namespace(*line).stack(line + [flat] * (powers - 2), axis=1)
+        row = np.clip(np.searchsorted(times, edges[:-1], "right") - 1, 0, len(times) - 2)
+        slope = (values[row + 1] - values[row]) / (times[row + 1] - times[row])[:, None]
+        line = [values[row] + slope * (edges[:-1] - times[row])[:, None], slope * np.diff(edges)[:, None]]
+    return xp.stack(line + [flat] * (powers - 2), axis=1)
 
 
 def _amounts(event: _Source, edges: Any) -> Any:
@@ -276,13 +284,6 @@ def _hint(spec: Input, labels: Sequence[str], found: Mapping[Input, str | None])
     spare = [split_label(label)[0] for label in labels if label not in found.values()]
     hint = suggest(spec.alias or spec.name, spare)
     return hint if hint.startswith("Did") else ""
-
-
-def _horner(coefficients: Any, place: Any) -> Any:
-    value = coefficients[..., -1, :]
-    for power in reversed(range(coefficients.shape[-2] - 1)):
-        value = value * place + coefficients[..., power, :]
-    return value
 
 
 def _namespace(*arrays: Any) -> Any:
