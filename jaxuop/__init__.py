@@ -14,6 +14,7 @@ from .physics.asm1 import ASM1
 from .physics.bed import Bed
 from .physics.formula import inhibition, monod
 from .physics.kinetics import Decay, Kinetics
+from .physics.neural import Hybrid, HybridIsotherm, NeuralODE
 from .physics.parameters import parameter
 from .physics.plant import PI, IdealSettler, Inlet, Mixer, Outlet, Plant, Pump, Settler, Splitter, bsm1
 from .physics.sorption import Freundlich, Grains, Isotherm, Langmuir, Linear, Sorption
@@ -36,6 +37,8 @@ __all__ = [
     "Fit",
     "Freundlich",
     "Grains",
+    "Hybrid",
+    "HybridIsotherm",
     "IdealSettler",
     "Inlet",
     "Isotherm",
@@ -43,6 +46,7 @@ __all__ = [
     "Langmuir",
     "Linear",
     "Mixer",
+    "NeuralODE",
     "Outlet",
     "Plant",
     "Pump",

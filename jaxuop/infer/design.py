@@ -23,7 +23,7 @@ def profile(fit: "Fit", name: str, values: Sequence[float] | None) -> pd.DataFra
     posterior, unknowns = fit.posterior, fit.problem.unknowns
     place = unknowns.index(name)
     member, centre = unknowns.members[place], posterior.point[place]
-    members = (m if m.is_shift else dataclasses.replace(m, prior=(0.0, np.inf)) for m in unknowns.members)
+    members = (dataclasses.replace(m, prior=(0.0, np.inf)) if m.is_reported else m for m in unknowns.members)
     problem = dataclasses.replace(fit.problem, unknowns=Unknowns(tuple(members)))
     estimator = Estimator(
         problem, problem.evaluator(functools.partial(Integrator, stepper_for(fit.model))), Progress()

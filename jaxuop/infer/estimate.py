@@ -54,7 +54,8 @@ class Estimator:
 
     def quadratic(self, point: Point, evaluation: Evaluation, noise: Noise) -> Quadratic:
         """The negative log-posterior about a point."""
-        (predicted, jacobian), (centre, precision) = evaluation, self.problem.unknowns.prior
+        (predicted, jacobian), centre = evaluation, self.problem.unknowns.prior[0]
+        precision = self.problem.unknowns.pull(noise.worth(self.problem.observations))
         cost, slope, curvature = likelihood(noise, self.problem.observations, predicted)
         # A prior must not move what the data do not feel, which then keeps its first guess.
         precision = precision * has_effect(self.problem, jacobian)
@@ -109,7 +110,11 @@ class Estimator:
         """The best estimate from a point and, if asked for or if that is in doubt, from others about it."""
         best, tally = self.approach(point), Starts()
         solved = self._badness(best) < np.inf
-        if starts != 1 and (starts or not solved or self._in_doubt(best)):
+        if (
+            starts != 1
+            and self.problem.unknowns.reported.any()
+            and (starts or not solved or self._in_doubt(best))
+        ):
             others = self._scatter((starts or _STARTS) - 1, seed)
             badness = self._screen(others)
             tally = Starts(len(others) + 1, int((not solved) + np.isinf(badness).sum()))

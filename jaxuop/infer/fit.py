@@ -55,7 +55,7 @@ def fit(
         model: A unit or a plant, whose present values are the first guess.
         inputs: As for `simulate`. Where they go on past the observations, the fit's states are a forecast.
         observed: A frame, or a mapping to Series, of anything that the model measures. NaN is a gap.
-        unknown: Names of parameters, or of start states such as `"S_S(0)"`.
+        unknown: Names of parameters, of start states such as `"S_S(0)"`, or `"network"` for a neural ODE's.
         start: As for `simulate`. States left out start near the steady state, by as much as the data say.
         times: When to report the states, by default at the inputs' times.
         method: `"pinn"`, `"solver"`, or their settings.

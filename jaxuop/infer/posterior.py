@@ -31,6 +31,7 @@ class Posterior:
     scatter: Matrix
     """The covariance of that cost's gradient."""
     gradient: Point
+    """Of the whole cost, with the priors."""
     freedom: float
     """How many independent samples the noise was estimated from."""
     noise: Noise
@@ -73,7 +74,8 @@ class Posterior:
             shares.append(absorbed + 1e-12)
         # Welch and Satterthwaite's rule, with each sensor weighted by how much it decides.
         freedom = 1 / max(np.sum((np.array(shares) / np.sum(shares)) ** 2 / freedoms), 1e-9)
-        gradient = slope @ jacobian
+        pull = problem.unknowns.pull(noise.worth(observations))
+        gradient = slope @ jacobian + pull * (estimate.point - problem.unknowns.prior[0])
         return cls(
             problem.unknowns,
             estimate.point,
@@ -169,9 +171,9 @@ class Posterior:
 
     def remaining_step(self) -> float:
         """How far the optimum still is, in units of what would matter: a standard error, or 1%."""
-        centre, precision = self.unknowns.prior
+        precision = self.unknowns.prior[1]
         free = self.effective & ~self.at_bound
         total = (self.curvature + np.diag(precision))[np.ix_(free, free)]
-        step = covariance(total, total) @ (self.gradient + precision * (self.point - centre))[free]
+        step = covariance(total, total) @ self.gradient[free]
         tolerable = np.maximum(np.sqrt(self.covariance.diagonal()[free]), 0.01)
         return float((abs(step) / tolerable)[self.unknowns.reported[free]].max(initial=0.0))

@@ -15,12 +15,14 @@ from ..data.columns import Table
 from ..data.names import suggest
 from ..data.signals import Pieces, Signals
 from ..physics.model import Model, State
+from ..physics.neural.learner import with_weights
 from ..physics.parameters import Range
 from ..solve.march import Tangents
 from ..solve.setup import Setup, Start, begin, states_named
 from ..solve.simulate import require_start
 from ..solve.steady import settle
 from ..solve.system import InputVector, System, Values
+from .neural import NETWORK, scale_networks, weight_unknowns
 from .observations import Observations, Samples, gather, measured_columns
 from .unknowns import Point, Unknown, Unknowns, bounded, by_unknown, parameter_unknown
 
@@ -159,13 +161,17 @@ class Problem:
 
     def model_at(self, point: Point) -> Model:
         """The model with the parameters of a point."""
-        values = zip(self.unknowns.members, self.unknowns.values(point), strict=True)
-        changes = {
-            member.name: np.clip(value, member.low, member.high)
-            for member, value in values
-            if not member.states
-        }
-        return self.experiments[0].model.replace(changes)
+        members = self.unknowns.members
+        values = self.unknowns.values(point).clip([m.low for m in members], [m.high for m in members])
+        return _assign(self.experiments[0].model, members, values)
+
+
+def _assign(model: Model, members: Sequence[Unknown], values: Any, check: bool = True) -> Model:
+    """The model with these values of the unknowns that are its parameters or its weights."""
+    pairs = list(zip(members, values, strict=True))
+    model = model.replace({m.name: value for m, value in pairs if not (m.states or m.is_weight)}, check=check)
+    weights = np.array([value for member, value in pairs if member.is_weight])
+    return with_weights(model, weights) if len(weights) else model
 
 
 def pose(
@@ -205,6 +211,10 @@ def pose(
     names = [unknown] if isinstance(unknown, str) else list(unknown)
     if not names:
         raise ValueError(f"`unknown` is empty. Name what to estimate. {suggest('', model.parameters)}")
+    weights = []
+    if NETWORK in names and NETWORK not in model.parameters:
+        weights, names = weight_unknowns(model, observations), [name for name in names if name != NETWORK]
+        setups = scale_networks(setups, observations)
     bounds, priors = (by_unknown(settings[key], names, key) for key in ("bounds", "priors"))
     members = [
         _start_unknown(found, setups, bounds.get(name), priors.get(name))
@@ -214,6 +224,7 @@ def pose(
     ]
     if len({member.name for member in members}) < len(members):
         raise ValueError(f"`unknown` names something twice: {names}. Keep one of each.")
+    members += weights
 
     experiments, used = [], np.ones(len(observations.values), bool)
     for place, setup in enumerate(setups):
@@ -299,12 +310,10 @@ def _end_of_burn_in(setup: Setup, times: Samples) -> float:
 
 def _experiment(setup: Setup, members: Sequence[Unknown], place: int) -> Experiment:
     own = {index: member for index, member in enumerate(members) if member.experiment in (None, place)}
-    parameters = [member for member in own.values() if not member.states]
-    model = setup.model.replace({member.name: member.guess for member in parameters})
+    model = _assign(setup.model, list(own.values()), [member.guess for member in own.values()])
     values = System.of(model, ())[1]
     # With each unknown parameter set to a mark of its own, the model's numbers show where it lies among them.
-    marks = {member.name: _MARK - index for index, member in own.items() if not member.states}
-    marked = System.of(model.replace(marks, check=False), ())[1]
+    marked = System.of(_assign(model, list(own.values()), _MARK - np.array(list(own)), check=False), ())[1]
     sets_values = np.array([marked == _MARK - index for index in own])
     states = list(model.states)
     touches = np.array([[name in member.states for name in states] for member in own.values()])

@@ -15,7 +15,7 @@ class Progress:
     def __init__(self, unknowns: Unknowns | None = None, show: bool | None = False) -> None:
         if show is None:
             show = sys.stderr.isatty() or "ipykernel" in sys.modules
-        self.names = [member.name for member in unknowns.members if not member.is_shift] if unknowns else []
+        self.names = [member.name for member in unknowns.members if member.is_reported] if unknowns else []
         self.stage = ""
         self.steps = 0
         self.rows: list[dict[str, Any]] = []

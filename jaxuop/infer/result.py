@@ -11,7 +11,7 @@ from ..data.columns import Table
 from ..physics.model import Model
 from ..solve.run import Run
 from ..solve.setup import Start
-from . import design, forecast
+from . import design, forecast, learned
 from .estimate import Starts
 from .observations import Samples
 from .posterior import Posterior
@@ -118,6 +118,27 @@ class Fit:
             noise: Its noise as a share of its typical reading. It is read as often as the present sensors.
         """
         return design.rank_sensors(self, candidates, noise)
+
+    def learned(
+        self, name: str | None = None, against: str | None = None, values: Any = None
+    ) -> pd.DataFrame:
+        """A hybrid's learned rate or isotherm against one concentration, with the others at their medians.
+
+        Args:
+            name: A process, or a bed's `"equilibrium"` or `"rate"`. By default the first that is learned.
+            against: A species, by default the first that it reads.
+            values: Its concentrations, by default the range that the fit saw.
+
+        Returns:
+            The `estimate`, its 95% band `low` to `high`, and the `known` law without the network.
+        """
+        return learned.curve(self, name, against, values)
+
+    def plot_learned(self) -> "Figure":
+        """What a hybrid has learned, against each concentration that it reads."""
+        from ..report.learned import plot_learned
+
+        return plot_learned(self)
 
     def plot(
         self, names: str | Sequence[str] | None = None, experiment: int = 1, bands: bool = False

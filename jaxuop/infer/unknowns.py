@@ -1,7 +1,8 @@
 """What a fit estimates, and the coordinates in which it searches.
 
 A positive unknown is searched by its logarithm. One that may be zero or negative is searched by its inverse
-hyperbolic sine, which is linear near zero. Either way the search does not depend on the units.
+hyperbolic sine, which is linear near zero. Either way the search does not depend on the units. A network's
+weight is searched as it is, since the model is nearly linear in it.
 """
 
 import dataclasses
@@ -28,7 +29,7 @@ _OTHER_UNITS = 5.0
 
 @dataclasses.dataclass(frozen=True)
 class Unknown:
-    """A parameter, a start state, or the relative shift of a start state that the user did not name."""
+    """A parameter, a start state, a network's weight, or the relative shift of a start that was not named."""
 
     name: str
     guess: float
@@ -44,11 +45,17 @@ class Unknown:
     experiment: int | None = None
     """The one experiment that it belongs to."""
     is_shift: bool = False
+    is_weight: bool = False
+
+    @property
+    def is_reported(self) -> bool:
+        """Whether the user asked for it by name. These come first among the unknowns."""
+        return not (self.is_shift or self.is_weight)
 
     def coordinate(self, value: float) -> float:
         """Where a value lies in the search."""
         if self.scale is not None:
-            return math.asinh(value / self.scale)
+            return value / self.scale if self.is_weight else math.asinh(value / self.scale)
         return math.log(value / self.guess) if value > 0 else -math.inf
 
 
@@ -67,7 +74,12 @@ class Unknowns:
     @functools.cached_property
     def reported(self) -> Bool[np.ndarray, " unknowns"]:
         """Which ones the user asked for."""
-        return self._each(lambda member: not member.is_shift)
+        return self._each(lambda member: member.is_reported)
+
+    @functools.cached_property
+    def weights(self) -> Bool[np.ndarray, " unknowns"]:
+        """Which ones are a network's weights."""
+        return self._each(lambda member: member.is_weight)
 
     @functools.cached_property
     def logarithmic(self) -> Bool[np.ndarray, " unknowns"]:
@@ -91,6 +103,14 @@ class Unknowns:
         """The centre of each prior and its precision, which is zero where there is none."""
         return self._each(lambda member: member.prior[0]), self._each(lambda member: member.prior[1] ** -2)
 
+    def pull(self, worth: Any) -> Point:
+        """The precision with which each prior draws the search, given what each sample is `worth`.
+
+        An untrained network leaves a smooth misfit, whose samples count for little. Were its prior not
+        discounted alike, it would hold the network there.
+        """
+        return self.prior[1] * np.where(self.weights, worth[worth > 0].mean(), 1.0)
+
     @functools.cached_property
     def _sizes(self) -> Point:
         return self._each(lambda member: member.scale or member.guess)
@@ -98,15 +118,16 @@ class Unknowns:
     def values(self, point: Any) -> Any:
         """The values at a point of the search."""
         xp = point.__array_namespace__()
-        return self._sizes * xp.where(self.logarithmic, xp.exp(point), xp.sinh(point))
+        signed = xp.where(self.weights, point, xp.sinh(point))
+        return self._sizes * xp.where(self.logarithmic, xp.exp(point), signed)
 
     def slopes(self, point: Point) -> Point:
         """The derivative of each value by its coordinate."""
-        return self._sizes * np.where(self.logarithmic, np.exp(point), np.cosh(point))
+        return self._sizes * np.where(self.logarithmic, np.exp(point), np.cosh(point * ~self.weights))
 
     def index(self, name: str) -> int:
         """The place of an unknown that the user asked for."""
-        names = [member.name for member in self.members if not member.is_shift]
+        names = [member.name for member in self.members if member.is_reported]
         found = name if name in names else match(name, names)
         if found is None:
             raise ValueError(f"{name!r} is not among the unknowns. {suggest(name, names)}")

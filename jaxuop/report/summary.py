@@ -34,10 +34,8 @@ def sensor_table(fit: "Fit") -> pd.DataFrame:
 
 def as_text(fit: "Fit") -> str:
     """The summary for a terminal."""
-    parameters, sensors = (table.to_string() for table in _tables(fit))
-    return "\n\n".join(
-        ["\n".join([_headline(fit), *fit.failures]), parameters, sensors, "\n".join(_remarks(fit))]
-    )
+    tables = [table.to_string() for table in _tables(fit) if len(table)]
+    return "\n\n".join(["\n".join([_headline(fit), *fit.failures]), *tables, "\n".join(_remarks(fit))])
 
 
 def as_html(fit: "Fit") -> str:
@@ -46,7 +44,7 @@ def as_html(fit: "Fit") -> str:
     def paragraphs(lines: tuple[str, ...] | list[str]) -> str:
         return "".join(f"<p>{html.escape(line)}</p>" for line in lines)
 
-    tables = "".join(table.to_html(border=0) for table in _tables(fit))
+    tables = "".join(table.to_html(border=0) for table in _tables(fit) if len(table))
     body = f"<b>{_headline(fit)}</b>{paragraphs(fit.failures)}{tables}{paragraphs(_remarks(fit))}"
     # The classes keep MathJax from reading a dollar sign in a user's column name.
     return f'<div class="tex2jax_ignore mathjax_ignore">{body}</div>'
@@ -103,6 +101,7 @@ def _remarks(fit: "Fit") -> list[str]:
         for group in posterior.entangled()
     ]
     counts = {
+        "Network weights trained": int(problem.unknowns.weights.sum()),
         "Missing samples left out": observations.missing,
         "Samples at a sensor's limit": int((observations.censored != 0).sum()),
         "Samples left out while the start washes out": int((~problem.used).sum()),
