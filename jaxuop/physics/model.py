@@ -54,6 +54,11 @@ class Model(Parametrised):
         """What a sensor could read."""
         return dict(zip(self.states, state, strict=True))
 
+    def readings(self, state: State, inputs: Inputs) -> Float[Array, " measurables"]:
+        """All that `measure` gives, as one vector. A model with hundreds of readings builds it in blocks."""
+        measured = self.measure(state, inputs)
+        return jnp.stack([measured[name] for name in self.measurables])
+
     def scales(self, start: State, inputs: Inputs) -> State:
         """A positive, typical size for each state, against which errors are judged."""
         sizes = jnp.maximum(abs(start), abs(self.guess(inputs)))

@@ -108,6 +108,15 @@ class Tank(Model):
     def rate(self, state: State, inputs: Inputs) -> State:
         return jnp.stack(list(self.change(dict(zip(self.states, state, strict=True)), inputs).values()))
 
+    def relaxation(self, state: State, inputs: Inputs) -> State:
+        """How fast each dissolved species returns by itself after a nudge, through reaction and aeration."""
+        c, still = dict(zip(self.states, state, strict=True)), {**inputs, "Q": 0.0}
+
+        def slope(name: str) -> Scalar:
+            return jax.jvp(lambda x: self.change(c | {name: x}, still)[name], (c[name],), (1.0,))[1]
+
+        return jnp.stack([0.0 if name in self.kinetics.particulates else -slope(name) for name in c])
+
     def measure(self, state: State, inputs: Inputs) -> dict[str, Scalar]:
         c = super().measure(state, inputs)
         totals = self.kinetics.totals().items()

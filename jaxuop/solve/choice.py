@@ -6,13 +6,14 @@ from typing import Any
 import jax.numpy as jnp
 
 from ..physics.model import Model
+from .exponential import Exponential
 from .march import Marcher
 from .rosenbrock import Rosenbrock
 from .steppers import Diffrax, Explicit, Stepper
 from .stride import Strider
 from .system import System
 
-_BY_STIFFNESS: dict[str, type[Stepper]] = {"mild": Explicit, "banded": Rosenbrock}
+_BY_STIFFNESS: dict[str, type[Stepper]] = {"mild": Explicit, "banded": Rosenbrock, "diagonal": Exponential}
 
 
 def stepper_for(model: Model, solver: Any = None, tolerance: float | None = None) -> Stepper:

@@ -52,7 +52,8 @@ def _backward(
     marcher: Marcher, values: Values, scales: State, pieces: Pieces, start: State, seeds: States
 ) -> tuple:
     """The cotangents of all four arguments of `_forward`."""
-    model, count = marcher.system.model(values), len(pieces.length)
+    arrays, pull_values, build = jax.vjp(marcher.prepare, values, has_aux=True)
+    model, count = build(arrays), len(pieces.length)
     capacity = _CHECKPOINTS + count // 16
 
     def blank(size: int) -> Cursor:
@@ -73,15 +74,16 @@ def _backward(
         return jax.lax.while_loop(more, body, (cursor, tape, 0))
 
     def undo(cursor: Cursor, ended: Any, totals: tuple) -> tuple:
-        of_values, of_pieces, of_state = totals
+        of_arrays, of_pieces, of_state = totals
 
-        def step(values: Values, piece: Pieces, state: State) -> State:
-            return marcher.step(marcher.system.model(values), scales, piece, cursor._replace(state=state))[0]
+        def step(arrays: Any, piece: Pieces, state: State) -> State:
+            return marcher.step(build(arrays), scales, piece, cursor._replace(state=state))[0]
 
-        pull = jax.vjp(step, values, row(pieces, cursor.piece), cursor.state)[1]
-        more_values, more_piece, of_state = pull(of_state + ended * row(seeds, cursor.piece))
+        pull = jax.vjp(step, arrays, row(pieces, cursor.piece), cursor.state)[1]
+        more_arrays, more_piece, of_state = pull(of_state + ended * row(seeds, cursor.piece))
         of_piece = jax.tree.map(jnp.add, row(of_pieces, cursor.piece), more_piece)
-        return of_values + more_values, with_row(of_pieces, cursor.piece, of_piece), of_state
+        of_arrays = jax.tree.map(jnp.add, of_arrays, more_arrays)
+        return of_arrays, with_row(of_pieces, cursor.piece, of_piece), of_state
 
     def undo_stretch(remaining: Any, carry: tuple) -> tuple:
         _, tape, taken = record(row(checkpoints, stretches - 1 - remaining), carry[0], 1)
@@ -94,10 +96,11 @@ def _backward(
 
     last, checkpoints, steps = record(Cursor.at(start), blank(capacity + 1), _STRIDE)
     stretches = (steps + _STRIDE - 1) // _STRIDE
-    first = (blank(_STRIDE + 1), (last.piece, jax.tree.map(jnp.zeros_like, (values, pieces, start))))
-    of_values, of_pieces, of_start = jax.lax.fori_loop(0, stretches, undo_stretch, first)[1][1]
+    first = (blank(_STRIDE + 1), (last.piece, jax.tree.map(jnp.zeros_like, (arrays, pieces, start))))
+    of_arrays, of_pieces, of_start = jax.lax.fori_loop(0, stretches, undo_stretch, first)[1][1]
     valid = jnp.where(last.piece == count, 1.0, jnp.nan)
-    return jax.tree.map(lambda leaf: leaf * valid, (of_values, jnp.zeros_like(scales), of_pieces, of_start))
+    cotangents = (*pull_values(of_arrays), jnp.zeros_like(scales), of_pieces, of_start)
+    return jax.tree.map(lambda leaf: leaf * valid, cotangents)
 
 
 _call_p = jax.extend.core.Primitive("jaxuop_integrate")

@@ -2,8 +2,10 @@
 
 import dataclasses
 import enum
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -57,6 +59,12 @@ class Marcher:
     system: System
     stepper: Stepper
 
+    def prepare(self, values: Values) -> tuple[Any, Callable[[Any], Model]]:
+        """The arrays that the steps need, worked out once, and the function that makes the model of them."""
+        model = self.system.model(values)
+        arrays, rest = eqx.partition(model.with_core(model.core.prepared()), eqx.is_inexact_array)
+        return arrays, jax.tree_util.Partial(lambda arrays: eqx.combine(arrays, rest))
+
     def step(self, model: Model, scales: State, piece: Pieces, cursor: Cursor) -> tuple[State, State]:
         """The state after the cursor's next step, and its error."""
         field = Field(model, lambda elapsed: self.system.named(piece.inputs(elapsed)), scales)
@@ -69,7 +77,7 @@ class Marcher:
     ) -> tuple[Cursor, Any]:
         """The cursor moved on if the step is accurate enough, and whether it is."""
         length, ends = _next_step(piece, cursor)
-        allowed = self.stepper.tolerance * (jnp.maximum(abs(cursor.state), abs(after)) + 0.01 * scales)
+        allowed = self.stepper.allowance(cursor.state, after, scales)
         excess = jnp.where(jnp.isfinite(after + error), abs(error) / allowed, jnp.inf)
         excess = jax.lax.stop_gradient(excess).max()
         good = excess <= 1
@@ -101,7 +109,8 @@ class Marcher:
         self, values: Values, scales: State, pieces: Pieces, count: Any, cursor: Cursor
     ) -> tuple[Cursor, Float[Array, "pieces states"]]:
         """Integrate the first `count` pieces. Returns the last cursor, and the state at the end of each."""
-        model = self.system.model(values)
+        arrays, build = self.prepare(values)
+        model = build(arrays)
 
         def body(carry: tuple[Cursor, Any]) -> tuple[Cursor, Any]:
             cursor, states = carry
@@ -115,18 +124,22 @@ class Marcher:
         self, values: Values, scales: State, pieces: Pieces, count: Any, cursor: Cursor, tangents: Tangents
     ) -> tuple[Cursor, Float[Array, "pieces states"], Float[Array, "pieces directions states"]]:
         """As `run`, with the derivatives of the states in several directions at once."""
+        arrays, build = self.prepare(values)
+        changes = jax.vmap(lambda change: jax.jvp(self.prepare, (values,), (change,), has_aux=True)[1])(
+            tangents.values
+        )
 
         def body(carry: tuple) -> tuple:
             cursor, slopes, records = carry
             piece = row(pieces, cursor.piece)
 
-            def step(values: Values, state: State) -> tuple[State, State]:
-                return self.step(self.system.model(values), scales, piece, cursor._replace(state=state))
+            def step(arrays: Any, state: State) -> tuple[State, State]:
+                return self.step(build(arrays), scales, piece, cursor._replace(state=state))
 
             def push(*direction: Any) -> tuple:
-                return jax.jvp(step, (values, cursor.state), direction, has_aux=True)
+                return jax.jvp(step, (arrays, cursor.state), direction, has_aux=True)
 
-            after, pushed, error = jax.vmap(push, out_axes=(None, 0, None))(tangents.values, slopes)
+            after, pushed, error = jax.vmap(push, out_axes=(None, 0, None))(changes, slopes)
             moved, good = self.judge(scales, piece, cursor, after, error)
             slopes = jnp.where(good, pushed, slopes)
             return moved, slopes, with_row(records, cursor.piece, (moved.state, slopes))

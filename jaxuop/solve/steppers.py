@@ -40,6 +40,10 @@ class Stepper(abc.ABC):
     def step(self, field: Field, elapsed: Scalar, state: State, length: Scalar) -> tuple[State, State]:
         """The state after a step, and its error."""
 
+    def allowance(self, before: State, after: State, scales: State) -> State:
+        """The error that each state may suffer in a step."""
+        return self.tolerance * (jnp.maximum(abs(before), abs(after)) + 0.01 * scales)
+
 
 # Cash and Karp (1990). Column j holds the weight of stage j in each later stage, the result and the error.
 _FRACTIONS = np.array([0, 1 / 5, 3 / 10, 3 / 5, 1, 7 / 8])

@@ -65,6 +65,8 @@ class System:
 
     def measure(self, model: Model, state: State, inputs: InputVector, names: tuple[str, ...]) -> Array:
         """What the named sensors read."""
+        if names == tuple(model.measurables):
+            return model.readings(state, self.named(inputs))
         measured: Mapping[str, Any] = model.measure(state, self.named(inputs))
         return jnp.stack([measured[name] for name in names])
 

@@ -80,6 +80,19 @@ class PI(Parametrised):
             parts.append(_follow(actuator, allowed, self.actuator_lag))
         return jnp.concatenate(parts)
 
+    def relaxation(self) -> State:
+        """How fast each lag follows what it is fed."""
+        sensor = jnp.full(self.sensor_stages, self.sensor_stages / self.sensor_lag)
+        if self.actuator_lag is None:
+            return jnp.pad(sensor, (0, 1))
+        actuator = jnp.full(self.actuator_stages, self.actuator_stages / self.actuator_lag)
+        return jnp.concatenate([sensor, jnp.zeros(1), actuator])
+
+    @property
+    def pace(self) -> Scalar:
+        """The rate at which its integral acts."""
+        return 1 / self.integral_time
+
     def resting(self, reading: Scalar, output: Scalar) -> State:
         """The state in which it has long seen this reading and given this output."""
         return jnp.where(jnp.arange(len(self.states)) < self.sensor_stages, reading, output)

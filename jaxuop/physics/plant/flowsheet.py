@@ -8,7 +8,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
+from jaxtyping import Array, Float
 
 from ...data.names import suggest
 from ...data.signals import Input
@@ -179,21 +179,26 @@ class Plant(Model):
 
     @property
     def measurables(self) -> dict[str, str | None]:
-        kinetics, settings = self.kinetics, self.settings
-        totals = {name: kinetics.unit(name) for name in kinetics.totals()}
-        found, by_kind = self.states, {}
-        for name, tank in self.of_kind(Tank).items():
-            if type(tank.kinetics) not in by_kind:
-                by_kind[type(tank.kinetics)] = tank.measurables
-            found |= {f"{name}.{key}": unit for key, unit in by_kind[type(tank.kinetics)].items()}
-        water = {name: kinetics.unit(name) for name in kinetics.species} | totals
-        found |= {f"{name}.{key}": unit for name in self.sampled for key, unit in water.items()}
+        kinetics, tanks, found = self.kinetics, self.of_kind(Tank), self.states
+        for names in alike(tanks):
+            measured = tanks[names[0]].measurables
+            found |= {f"{name}.{key}": unit for name in names for key, unit in measured.items()}
+        for keys in (kinetics.species, kinetics.totals()):
+            units = {key: kinetics.unit(key) for key in keys}
+            found |= {f"{name}.{key}": unit for name in self.sampled for key, unit in units.items()}
         found |= {f"{name}.TSS": "g/m3" for name in self.of_kind(Pump) if kinetics.particulates}
-        return found | {f"{name}.Q": "m3/d" for name in self.layout.kinds} | settings
+        return found | {f"{name}.Q": "m3/d" for name in self.layout.kinds} | self.settings
 
     @property
     def stiffness(self) -> str:
-        return "mild"
+        return "diagonal"
+
+    @property
+    def error_weights(self) -> Float[np.ndarray, " states"]:
+        """How much an error in each state counts. A settler's inner layers ripple, to no effect outside it."""
+        settlers = self.of_kind(Settler).items()
+        inner = {f"{name}.layer{layer}.TSS" for name, unit in settlers for layer in range(2, unit.layers)}
+        return np.array([0.1 if name in inner else 1.0 for name in self.states])
 
     def flows(self, settings: Inputs) -> dict[str | Pipe, Any]:
         """The flow through each unit and in each pipe, under the inputs and whatever controllers set."""
@@ -230,8 +235,15 @@ class Plant(Model):
     def rate(self, state: State, inputs: Inputs) -> State:
         return Instant(self, state, inputs).rate()
 
+    def relaxation(self, state: State, inputs: Inputs) -> tuple[State, Scalar]:
+        """How fast each state returns by itself after a nudge, and the fastest rate of transport."""
+        return Instant(self, state, inputs).relaxation()
+
     def measure(self, state: State, inputs: Inputs) -> dict[str, Scalar]:
         return Instant(self, state, inputs).measure()
+
+    def readings(self, state: State, inputs: Inputs) -> Float[Array, " measurables"]:
+        return jnp.concatenate(Instant(self, state, inputs).readings())
 
     def guess(self, inputs: Inputs) -> State:
         return first_guess(self, inputs)

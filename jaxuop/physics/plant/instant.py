@@ -4,6 +4,7 @@ import functools
 import itertools
 from typing import TYPE_CHECKING, Any
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
@@ -12,7 +13,7 @@ from ..model import Inputs, State
 from ..parameters import Scalar
 from ..tank import Tank
 from .layout import INFLUENT
-from .streams import Row, Stream, gather, mix, solids, spread, weighted
+from .streams import Row, Stream, by_species, gather, mix, solids, spread
 from .tanks import Bank
 from .units import Inlet, Pump, Unit
 
@@ -44,11 +45,7 @@ class Instant:
 
     def rate(self) -> State:
         """The time derivative of the plant's state. It is NaN while a flow is negative."""
-        changes = {}
-        for bank in self.plant.banks:
-            change = self._each(bank, "rate")
-            changes |= {name: Row(change, place) for place, name in enumerate(bank.names)}
-        rates = [gather([changes[name] for name in self.tanks]).ravel()]
+        rates = [self._of_tanks("rate")]
         for name, part in self.parts.items():
             unit = self.plant.units[name]
             if isinstance(unit, Unit):
@@ -60,28 +57,41 @@ class Instant:
         possible = functools.reduce(jnp.minimum, flows) >= -1e-6 * self.flows[INFLUENT]
         return jnp.concatenate(rates) + jnp.where(possible, 0.0, jnp.nan)
 
-    def measure(self) -> dict[str, Scalar]:
-        """Everything that a sensor could read."""
+    def relaxation(self) -> tuple[State, Scalar]:
+        """As `Plant.relaxation`."""
+        rates = [self._of_tanks("relaxation")]
+        paces = [(self._flows_through(bank) / bank.tanks.volume).max() for bank in self.plant.banks]
+        for name, part in self.parts.items():
+            unit = self.plant.units[name]
+            rates.append(jnp.zeros_like(part) if isinstance(unit, Unit) else unit.relaxation())
+            paces.append(unit.pace(self.flows[name]) if isinstance(unit, Unit) else unit.pace)
+        return jnp.concatenate(rates), functools.reduce(jnp.maximum, paces)
+
+    def readings(self) -> list[Array]:
+        """Everything that a sensor could read, in a few vectors that follow `Plant.measurables`."""
         plant, kinetics = self.plant, self.kinetics
-        measured: dict[str, Any] = dict(zip(plant.states, self.state, strict=True))
+        blocks = [self.state]
         for bank in plant.banks:
-            for key, values in self._each(bank, "measure").items():
-                if key not in kinetics.species:
-                    measured |= {
-                        f"{name}.{key}": value for name, value in zip(bank.names, values, strict=True)
-                    }
-        for name in plant.sampled:
-            water = self.feeds[name].water
-            measured |= {f"{name}.{key}": value for key, value in zip(kinetics.species, water, strict=True)}
-            measured |= {
-                f"{name}.{key}": weighted(kinetics, row, water) for key, row in kinetics.totals().items()
-            }
-        if kinetics.particulates:
-            measured |= {
-                f"{name}.TSS": solids(kinetics, self.feeds[name].water) for name in plant.of_kind(Pump)
-            }
-        measured |= {f"{name}.Q": self.flows[name] for name in self.layout.kinds}
-        return measured | {name: plant.setting(name, self.settings) for name in plant.settings}
+            measured = self._each(bank, "measure")
+            extras = [key for key in bank.tanks.measurables if key not in kinetics.species]
+            blocks += [jnp.stack([measured[key] for key in extras], axis=1).ravel()] if extras else []
+        waters = jnp.stack([self.feeds[name].water for name in plant.sampled])
+        blocks.append(waters.ravel())
+        if totals := kinetics.totals():
+            weights = jnp.stack([by_species(kinetics, row) for row in totals.values()])
+            blocks.append((waters[:, None] * weights[None]).sum(axis=2).ravel())
+        if pumped := [self.feeds[name].water for name in plant.of_kind(Pump) if kinetics.particulates]:
+            blocks.append(jax.vmap(functools.partial(solids, kinetics))(jnp.stack(pumped)))
+        settings = [plant.setting(name, self.settings) for name in plant.settings]
+        return [
+            *blocks,
+            spread([self.flows[name] for name in self.layout.kinds]),
+            jnp.asarray(settings, float),
+        ]
+
+    def measure(self) -> dict[str, Scalar]:
+        """The readings by name."""
+        return dict(zip(self.plant.measurables, itertools.chain(*self.readings()), strict=True))
 
     def _read(self, name: str) -> Scalar:
         """One reading. Most are of a state, for which nothing else need be traced."""
@@ -103,9 +113,18 @@ class Instant:
     def _each(self, bank: Bank, method: str) -> Any:
         contents = gather([self.waters[name, "outlet"] for name in bank.names])
         entering = gather([self._entering(name) for name in bank.names])
-        return bank.each(
-            method, contents, entering, spread([self.flows[name] for name in bank.names]), self.settings
-        )
+        return bank.each(method, contents, entering, self._flows_through(bank), self.settings)
+
+    def _flows_through(self, bank: Bank) -> Array:
+        return spread([self.flows[name] for name in bank.names])
+
+    def _of_tanks(self, method: str) -> Array:
+        """A method that gives a number for each species, for the tanks' part of the state vector."""
+        rows = {}
+        for bank in self.plant.banks:
+            found = self._each(bank, method)
+            rows |= {name: Row(found, place) for place, name in enumerate(bank.names)}
+        return gather([rows[name] for name in self.tanks]).ravel()
 
 
 def split(plant: "Plant", state: State) -> tuple[Array, dict[str, State]]:

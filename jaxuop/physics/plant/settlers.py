@@ -131,6 +131,9 @@ class Settler(Unit):
         passed = _TIE_BREAK * flux[1:]
         return jnp.where(free | (flux[:-1] <= passed), flux[:-1], passed)
 
+    def pace(self, flow: Scalar) -> Scalar:
+        return (flow / self.area + self.v0_max) * self.layers / self.height
+
     def guess(self, kinetics: Kinetics, feed: Stream, drawn: Scalar) -> State:
         fed = solids(kinetics, feed.water)
         clear = fed * (self.f_ns + 0.1 * 0.3 ** np.maximum(-self._below_feed, 0))

@@ -71,12 +71,12 @@ def settles(kinetics: Kinetics) -> Bool[np.ndarray, " species"]:
     return np.isin(kinetics.species, kinetics.particulates)
 
 
-def weighted(kinetics: Kinetics, weights: Mapping[str, Any], water: Water) -> Scalar:
-    """A sum over the species, such as one of the kinetics' totals."""
-    return (water * jnp.asarray([weights.get(name, 0.0) for name in kinetics.species])).sum()
+def by_species(kinetics: Kinetics, weights: Mapping[str, Any]) -> Float[Array, " species"]:
+    """The weights of a sum, such as one of the kinetics' totals, as a vector."""
+    return jnp.asarray([weights.get(name, 0.0) for name in kinetics.species], float)
 
 
 def solids(kinetics: Kinetics, water: Water) -> Scalar:
     """The suspended solids: the kinetics' total `TSS`, or else the sum of the particles."""
     weights = kinetics.totals().get("TSS") or dict.fromkeys(kinetics.particulates, 1.0)
-    return weighted(kinetics, weights, water)
+    return (water * by_species(kinetics, weights)).sum()

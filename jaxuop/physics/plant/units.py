@@ -38,6 +38,10 @@ class Unit(Parametrised):
         """The time derivative of its state."""
         return state
 
+    def pace(self, flow: Scalar) -> Scalar:
+        """The fastest rate at which it exchanges its contents, under this feed."""
+        return 0.0
+
     def guess(self, kinetics: Kinetics, feed: Stream, drawn: Scalar) -> State:
         """A state near the steady one under this feed."""
         return jnp.zeros(0)
