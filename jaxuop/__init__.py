@@ -22,6 +22,7 @@ from .physics.tank import Tank
 from .report.export import export
 from .report.storage import load
 from .settings import configure_jax
+from .solve.breakthrough import breakthrough
 from .solve.run import Run
 from .solve.simulate import simulate, steady_state
 
@@ -58,6 +59,7 @@ __all__ = [
     "Stage",
     "Tank",
     "Windows",
+    "breakthrough",
     "bsm1",
     "export",
     "fit",

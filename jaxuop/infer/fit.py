@@ -9,10 +9,13 @@ import numpy as np
 
 from ..data.columns import Table
 from ..data.names import suggest
+from ..physics.bed import Bed
+from ..physics.bed_mesh import Mesh
 from ..physics.model import Model
 from ..solve.choice import stepper_for
+from ..solve.resolution import finest, on_mesh
 from ..solve.setup import Start
-from ..solve.simulate import SimulationError, integrate
+from ..solve.simulate import SimulationError, integrate, sufficient
 from .checks import failures, network_gap
 from .estimate import Estimator, has_effect
 from .methods import PINN, Solver
@@ -23,7 +26,7 @@ from .progress import Progress
 from .result import Fit
 from .sensitivities import Integrator
 from .training import Trained
-from .unknowns import Interval
+from .unknowns import Interval, Point
 
 _METHODS = {"pinn": PINN, "solver": Solver}
 
@@ -78,54 +81,80 @@ def fit(
     if starts is not None and starts < 1:
         raise ValueError(f"`starts` is {starts}, but must be at least 1.")
     settings = {"noise": noise, "limits": limits, "bounds": bounds, "priors": priors}
-    problem = pose(model, inputs, observed, unknown, start, times, origin, settings)
+    run: Any = train if isinstance(method, PINN) else _solve
+    posed = functools.partial(
+        pose,
+        inputs=inputs,
+        observed=observed,
+        unknown=unknown,
+        start=start,
+        times=times,
+        origin=origin,
+        settings=settings,
+    )
+    problem = posed(model)
     with Progress(problem.unknowns, progress) as recorder:
-        run = train if isinstance(method, PINN) else _solve
-        trained = run(problem, method, recorder, starts, seed)  # pyright: ignore[reportArgumentType]
-    return _conclude(problem, method, trained, recorder)
+        trained = run(problem, method, recorder, starts, seed, problem.unknowns.first)
+        result, mesh = _conclude(problem, method, trained, recorder)
+        # A bed's mesh suited the first guess. If the estimate needs a finer one, the search goes on with that.
+        while mesh is not None:
+            problem = posed(on_mesh(model, mesh))
+            again = run(problem, method, recorder, 1, seed, trained.estimate.point)
+            trained = again._replace(starts=trained.starts, felt_at_first=trained.felt_at_first)
+            result, mesh = _conclude(problem, method, trained, recorder)
+    return result
 
 
-def _solve(problem: Problem, method: Solver, progress: Progress, starts: int | None, seed: int) -> Trained:
+def _solve(
+    problem: Problem, method: Solver, progress: Progress, starts: int | None, seed: int, point: Point
+) -> Trained:
     progress.stage = "solver"
     stepper = stepper_for(problem.experiments[0].model, method.solver, method.tolerance)
     estimator = Estimator(
         problem, problem.evaluator(functools.partial(Integrator, stepper)), progress, method.steps
     )
-    first = estimator.evaluate(problem.unknowns.first)
-    return Trained(
-        *estimator.search(problem.unknowns.first, starts, seed), has_effect(problem, first[1]), None
-    )
+    first = estimator.evaluate(point)
+    return Trained(*estimator.search(point, starts, seed), has_effect(problem, first[1]), None)
 
 
-def _conclude(problem: Problem, method: PINN | Solver, trained: Trained, progress: Progress) -> Fit:
-    """Judge the estimate, and check a network's states against the solver's."""
+def _conclude(
+    problem: Problem, method: PINN | Solver, trained: Trained, progress: Progress
+) -> tuple[Fit, Mesh | None]:
+    """Judge the estimate, and check a network's states against the solver's.
+
+    Also returns the mesh that a bed needs at the estimate, if its own was too coarse.
+    """
     effective = trained.felt_at_first | has_effect(problem, trained.estimate.evaluation[1])
     point = np.where(effective, trained.estimate.point, problem.unknowns.first)
     posterior = Posterior.of(problem, trained.estimate._replace(point=point), effective)
     model, runs, gaps, starts, unsolved = problem.model_at(point), [], [], [], []
     solver = (method.solver, method.tolerance) if isinstance(method, Solver) else ()
+    is_bed, needed = isinstance(model.core, Bed), [model]
     for place, experiment in enumerate(problem.experiments):
         launch = experiment.launch(problem.unknowns, point)
         starts.append(dict(zip(model.states, launch.start.tolist(), strict=True)))
-        setup = dataclasses.replace(experiment.setup, model=model, values=launch.values, given=starts[-1])
+        own = experiment.setup.system.model(launch.values) if is_bed else model
+        setup = dataclasses.replace(experiment.setup, model=own, values=launch.values, given=starts[-1])
         # The check covers the observed span too, whatever times the user asked for.
         times = np.append(
             setup.times, np.unique(problem.observations.times[problem.observations.experiment == place])
         )
         try:
             states, readings = integrate(setup, stepper_for(model, *solver), times)
+            if is_bed:
+                needed.append(sufficient(setup, stepper_for(model, *solver), times, states, readings))
         except SimulationError as error:
             unsolved.append(str(error))
             states, readings = (
                 np.full((len(times), len(names)), np.nan) for names in (model.states, model.measurables)
             )
         if trained.network is not None:
-            own_states, readings = trained.network(place, launch, times)
-            gaps.append(network_gap(own_states, states, launch.scales))
+            solved, (states, readings) = states, trained.network(place, launch, times)
+            gaps.append(network_gap(states, solved, launch.scales))
         readings = readings[: len(setup.times)]
-        runs.append(setup.result(readings, np.isfinite(readings).all()))
+        runs.append(setup.result(readings, np.isfinite(readings).all(), states[: len(setup.times)]))
     gap = float(np.max(gaps)) if gaps else None
-    return Fit(
+    result = Fit(
         method="pinn" if isinstance(method, PINN) else "solver",
         model=model,
         parameters=posterior.table(),
@@ -139,3 +168,4 @@ def _conclude(problem: Problem, method: PINN | Solver, trained: Trained, progres
         posterior=posterior,
         predicted=trained.estimate.evaluation[0],
     )
+    return result, finest(needed) if is_bed and finest(needed) != finest([model]) else None

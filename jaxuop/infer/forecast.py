@@ -9,10 +9,12 @@ import pandas as pd
 
 from ..data.columns import Table, columns_of
 from ..data.signals import Signals
+from ..physics.bed import Bed
 from ..solve.choice import stepper_for
+from ..solve.resolution import on_mesh, regridded
 from ..solve.run import Run
 from ..solve.setup import Setup, Start
-from ..solve.simulate import integrate, require_start
+from ..solve.simulate import integrate, require_start, resolved
 from ..solve.system import System
 from .problem import Launch, Readings
 from .sensitivities import Integrator
@@ -23,6 +25,13 @@ if TYPE_CHECKING:
 
 def predict(fit: "Fit", inputs: Table, start: Start, times: Any) -> Run:
     """See `Fit.predict`."""
+    setup = prepared(fit, inputs, start, times)
+    setup, states, readings = resolved(setup, stepper_for(setup.model), setup.times)
+    return setup.result(readings, states=states)
+
+
+def prepared(fit: "Fit", inputs: Table, start: Start, times: Any) -> Setup:
+    """A new run, which starts from the fitted state if its inputs continue the fit's."""
     setup, lead_in = _arrange(fit, inputs, start, times)
     if lead_in is not None:
         system, values = System.of(fit.model, lead_in.names, lead_in.dosed)
@@ -31,8 +40,14 @@ def predict(fit: "Fit", inputs: Table, start: Start, times: Any) -> Run:
         )
         before = dataclasses.replace(before, signals=lead_in, given=fit.starts[0])
         state = integrate(before, stepper_for(fit.model), _handover(setup, lead_in))[0][0]
-        setup = dataclasses.replace(setup, given=dict(zip(fit.model.states, state, strict=True)))
-    return setup.result(integrate(setup, stepper_for(setup.model), setup.times)[1])
+        setup = _starting(fit, setup, state)
+    return setup
+
+
+def _starting(fit: "Fit", setup: Setup, state: Any) -> Setup:
+    """The run from a state of the fit's model, whose bed may lie on another mesh."""
+    given = dict(zip(fit.model.states, state, strict=True))
+    return dataclasses.replace(setup, given=regridded(setup.model, given) or given)
 
 
 def bands(
@@ -79,13 +94,20 @@ def linearise(
             raise ValueError("`start` and `times` describe a new run, so give its `inputs` too.")
     else:
         setup, lead_in = _arrange(fit, inputs, start, times)
+        bed = fit.model.core
         if lead_in is None:
-            launch = _new_launch(fit, setup)
+            launch = _new_launch(
+                fit, setup.with_model(on_mesh(setup.model, bed.mesh)) if isinstance(bed, Bed) else setup
+            )
         else:
             system = System.of(fit.model, lead_in.names, lead_in.dosed)[0]
             launch = Integrator(stepper, system, names, lead_in.pieces(_handover(setup, lead_in))[0]).follow(
                 launch
             )[1]
+        if isinstance(bed, Bed):
+            setup = resolved(_starting(fit, setup, launch.start), stepper, setup.times)[0]
+            slopes = bed.mesh.transfer(launch.tangents.state, setup.model.core.mesh)  # pyright: ignore
+            launch = Launch(setup.values, *setup.beginning, launch.tangents._replace(state=slopes))
     pieces, _, rows = setup.signals.pieces(setup.times)
     readings, slopes = Integrator(stepper, setup.system, names, pieces)(launch)
     return setup, (readings[rows], slopes[rows])

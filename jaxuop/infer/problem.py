@@ -14,10 +14,12 @@ from ..data.clock import Clock
 from ..data.columns import Table
 from ..data.names import suggest
 from ..data.signals import Pieces, Signals
+from ..physics.bed import Bed
 from ..physics.model import Model, State
 from ..physics.neural.learner import with_weights
 from ..physics.parameters import Range
 from ..solve.march import Tangents
+from ..solve.resolution import finest, on_mesh
 from ..solve.setup import Setup, Start, begin, states_named
 from ..solve.simulate import require_start
 from ..solve.steady import settle
@@ -204,6 +206,9 @@ def pose(
         Setup.of(model, given, first, when, origin, _observed_times(found))
         for (found, _), given, first, when in arguments
     ]
+    if isinstance(model.core, Bed):
+        mesh = finest(setup.model for setup in setups)
+        setups = [setup.with_model(on_mesh(setup.model, mesh)) for setup in setups]
     observations = gather(
         model, tables, [setup.clock for setup in setups], settings["noise"], settings["limits"]
     )

@@ -11,7 +11,7 @@ from ..data.columns import Table
 from ..physics.model import Model
 from ..solve.run import Run
 from ..solve.setup import Start
-from . import design, forecast, learned
+from . import beds, design, forecast, learned
 from .estimate import Starts
 from .observations import Samples
 from .posterior import Posterior
@@ -102,6 +102,25 @@ class Fit:
             A frame in which `bands["S_NH"]` has the columns `estimate`, `low` and `high`.
         """
         return forecast.bands(self, inputs, start, times, names, noise)
+
+    def breakthrough(
+        self,
+        fractions: float | Sequence[float] = (0.1, 0.5),
+        inputs: Table | None = None,
+        start: Start = None,
+    ) -> pd.DataFrame:
+        """When a bed's outlet first reaches each fraction of its feed, with a 95% band.
+
+        Args:
+            fractions: Of the feed, as 0.1 for 10% breakthrough.
+            inputs: As for `predict`. By default the fit's mean feed and flow go on for as long as it takes.
+            start: As for `predict`.
+
+        Returns:
+            A frame in which `table["time"]` and `table["bed_volumes"]` each have the columns `estimate`,
+            `low` and `high`. An infinite `high` means that the data set no limit.
+        """
+        return beds.breakthrough(self, fractions, inputs, start)
 
     def profile(self, name: str, values: Sequence[float] | None = None) -> pd.DataFrame:
         """The profile likelihood of an unknown: the best fit with it held at each of `values`.

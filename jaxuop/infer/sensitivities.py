@@ -9,10 +9,11 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from ..data.signals import Pieces
+from ..solve.choice import marcher_for, with_safety_net
 from ..solve.compiled import chunk_size, chunks, fused
 from ..solve.march import Cursor, Marcher, Status, Tangents
 from ..solve.simulate import read_sensors
-from ..solve.steppers import Diffrax, Stepper
+from ..solve.steppers import Stepper
 from ..solve.system import System, Values
 from .problem import Launch, Readings
 
@@ -33,10 +34,10 @@ class Integrator:
         """The readings, and the launch from which a run would go on after the last piece."""
         cursor, tangents, parts = Cursor.at(launch.start), launch.tangents, []
         for count, part in chunks(self.pieces, chunk_size(tangents.state.size, 512)):
-            for stepper in (self.stepper, Diffrax(self.stepper.tolerance)):
+            for stepper in with_safety_net(self.stepper):
                 arguments = (launch.values, launch.scales, part, count, cursor, tangents)
                 last, slopes, *found = jax.device_get(
-                    _chunk(Marcher(self.system, stepper), self.names, *arguments)
+                    _chunk(marcher_for(self.system, stepper), self.names, *arguments)
                 )
                 if last.status != Status.TOO_STIFF:
                     break

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from ..infer.beds import overshoot
 from .metrics import r2
 
 if TYPE_CHECKING:
@@ -107,6 +108,7 @@ def _remarks(fit: "Fit") -> list[str]:
         "Samples left out while the start washes out": int((~problem.used).sum()),
     }
     remarks += [f"{title}: {count}." for title, count in counts.items() if count]
+    remarks += overshoot(fit)
     if not np.isfinite(posterior.quantile):
         remarks.append(
             "There are too few samples to tell the noise. Give `noise`, or more samples, for intervals."

@@ -31,3 +31,8 @@ def stepper_for(model: Model, solver: Any = None, tolerance: float | None = None
 def marcher_for(system: System, stepper: Stepper) -> Marcher:
     """The fastest way to `run` a stepper, or to `run_with_tangents`."""
     return Strider(system, stepper) if isinstance(stepper, Rosenbrock) else Marcher(system, stepper)
+
+
+def with_safety_net(stepper: Stepper) -> tuple[Stepper, ...]:
+    """The stepper, and then one for what it finds too stiff. That one is dense, and of no use to a bed."""
+    return (stepper,) if isinstance(stepper, Rosenbrock) else (stepper, Diffrax(stepper.tolerance))

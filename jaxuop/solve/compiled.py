@@ -65,6 +65,15 @@ def obstacles(jaxpr: Any) -> set[str]:
     return found
 
 
+def largest(values: Any) -> Any:
+    """The maximum of an array of any size, in operations that fuse."""
+    values = values.ravel()
+    while len(values) > _LARGEST_INLINE_REDUCTION:
+        half = (len(values) + 1) // 2
+        values = jax.numpy.maximum(values[:half], values[-half:])
+    return values.max()
+
+
 def chunks(rows: PyTree, size: int) -> Iterator[tuple[int, PyTree]]:
     """Arrays cut along their first axis into parts of one size, each with its count of real rows.
 

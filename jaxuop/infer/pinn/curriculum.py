@@ -16,14 +16,17 @@ from ..problem import Experiment, Launch, Problem
 from ..progress import Progress
 from ..sensitivities import Integrator
 from ..training import NetworkOutput, Trained
+from ..unknowns import Point
 from .windows import Chain, Windows
 
 _read = jax.jit(read_sensors, static_argnums=(0, 1))
 
 
-def train(problem: Problem, method: PINN, progress: Progress, starts: int | None, seed: int) -> Trained:
+def train(
+    problem: Problem, method: PINN, progress: Progress, starts: int | None, seed: int, point: Point
+) -> Trained:
     """Run the stages in order, each from where the last ended."""
-    point, joint, felt = problem.unknowns.first, None, np.zeros(len(problem.unknowns), bool)
+    joint, felt = None, np.zeros(len(problem.unknowns), bool)
     for stage in method.stages:
         progress.stage = stage.name
         if not stage.is_exact:
