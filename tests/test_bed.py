@@ -9,7 +9,6 @@ import jaxuop as uop
 from jaxuop.physics.bed_mesh import Mesh
 from jaxuop.physics.sorption import Medium
 from jaxuop.solve import banded
-from jaxuop.solve.breakthrough import crossings
 
 HOUR, FEED = 3600.0, 1e-3
 VELOCITY = 10 / HOUR
@@ -139,13 +138,13 @@ def test_a_loaded_bed_gives_back_what_it_holds():
 
 def test_breakthrough_is_where_the_closed_form_crosses():
     bed = column(uop.Linear(0.1, 1 / HOUR))
-    endless = crossings(bed, {"C": FEED}, [0.1, 0.5])
+    endless = uop.breakthrough(bed, {"C": FEED}, [0.1, 0.5])
     assert closed_form(bed, lambda s: 125 / (1 + s * HOUR), endless["time"].to_numpy()) == pytest.approx(
         [0.1, 0.5], abs=5e-5
     )
     assert endless["bed_volumes"].to_numpy() == pytest.approx(endless["time"].to_numpy() * VELOCITY)
     for rows in (2, 37):
-        table = crossings(bed, pd.DataFrame({"C": FEED}, np.linspace(0, 9 * HOUR, rows)), [0.5, 0.99])
+        table = uop.breakthrough(bed, pd.DataFrame({"C": FEED}, np.linspace(0, 9 * HOUR, rows)), [0.5, 0.99])
         assert table["time"][0.5] == pytest.approx(endless["time"][0.5], rel=1e-4)
         assert np.isnan(table["time"][0.99])
 

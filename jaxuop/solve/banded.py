@@ -19,11 +19,12 @@ from .compiled import row
 
 Stages = Float[Array, "stages states"]
 
-# Up to this size, plain operations beat a library's, and they fuse into the solver's loop.
-_SMALL = 16
+_UNROLLED = 16
 
 
-class _Factors(NamedTuple):
+class Factors(NamedTuple):
+    """A system, made ready to be solved."""
+
     inner: Array
     """The inverse of the loadings' own block, at each point."""
     gain: Array
@@ -38,23 +39,23 @@ class _Factors(NamedTuple):
 
 def solver(coupling: Float[np.ndarray, "stages stages"], jacobians: Jacobian) -> Callable[[Stages], Stages]:
     """The function that solves `coupling @ x - [J_i x_i] = target`, given a Jacobian for each stage."""
-    factors = _factor(coupling, jax.lax.stop_gradient(jacobians))
+    factors = factor(coupling, jax.lax.stop_gradient(jacobians))
     return functools.partial(_solve, factors, jacobians)
 
 
 @jax.custom_jvp
-def _solve(factors: _Factors, jacobians: Jacobian, target: Stages) -> Stages:
-    return _substitute(factors, target)
+def _solve(factors: Factors, jacobians: Jacobian, target: Stages) -> Stages:
+    return substitute(factors, target)
 
 
 @_solve.defjvp
 def _solve_jvp(primals: tuple, tangents: tuple) -> tuple[Stages, Stages]:
     """The factors serve the derivative too, and need none of their own."""
     solution = _solve(*primals)
-    return solution, _substitute(primals[0], tangents[2] + jax.vmap(times)(tangents[1], solution))
+    return solution, substitute(primals[0], tangents[2] + jax.vmap(_times)(tangents[1], solution))
 
 
-def times(jacobian: Jacobian, change: Float[Array, " states"]) -> Float[Array, " states"]:
+def _times(jacobian: Jacobian, change: Float[Array, " states"]) -> Float[Array, " states"]:
     """The product of a Jacobian and a change of the state."""
     (totals, solutes, nodes), (components, _, points) = jacobian.totals.shape, jacobian.local.shape
     fields = change[:-totals].reshape(components, points)
@@ -72,7 +73,8 @@ def times(jacobian: Jacobian, change: Float[Array, " states"]) -> Float[Array, "
     )
 
 
-def _factor(coupling: Float[np.ndarray, "stages stages"], jacobians: Jacobian) -> _Factors:
+def factor(coupling: Float[np.ndarray, "stages stages"], jacobians: Jacobian) -> Factors:
+    """Prepare the system of `solver`."""
     stages, _, solutes, nodes = jacobians.totals.shape
     components, points = jacobians.local.shape[-2:]
     size, mobile, elements = components * stages, solutes * stages, points // nodes
@@ -80,8 +82,8 @@ def _factor(coupling: Float[np.ndarray, "stages stages"], jacobians: Jacobian) -
     local = jacobians.local.transpose(1, 0, 2, 3)[:, :, :, None] * np.eye(stages)[None, :, None, :, None]
     local = np.kron(np.eye(components), coupling)[..., None] - local.reshape(size, size, points)
     inner = _inverse(local[mobile:, mobile:])
-    gain, back = _product(local[:mobile, mobile:], inner), _product(inner, local[mobile:, :mobile])
-    reduced = local[:mobile, :mobile] - _product(local[:mobile, mobile:], back)
+    gain, back = product(local[:mobile, mobile:], inner), product(inner, local[mobile:, :mobile])
+    reduced = local[:mobile, :mobile] - product(local[:mobile, mobile:], back)
 
     shape = (elements, mobile * nodes, mobile * nodes)
     reduced = reduced.reshape(mobile, mobile, elements, nodes).transpose(2, 0, 3, 1)
@@ -92,17 +94,21 @@ def _factor(coupling: Float[np.ndarray, "stages stages"], jacobians: Jacobian) -
 
     def eliminate(before: Array, blocks: tuple) -> tuple[Array, tuple]:
         lower, middle, upper = blocks
-        pivot = _inverse(middle - _product(lower, before))
-        upper = _product(pivot, upper)
+        pivot = _inverse(middle - product(lower, before))
+        upper = product(pivot, upper)
         return upper, (pivot, upper)
 
-    pivot, upper = jax.lax.scan(eliminate, jnp.zeros(shape[1:]), (lower, middle + reduced, upper))[1]
-    return _Factors(
+    if elements == 1:  # Without neighbours, there is less to compile and to run.
+        pivot = _inverse((middle + reduced)[0])[None]
+    else:
+        pivot, upper = jax.lax.scan(eliminate, jnp.zeros(shape[1:]), (lower, middle + reduced, upper))[1]
+    return Factors(
         inner, gain, back, lower, pivot, upper, jnp.asarray(np.linalg.inv(coupling)), jacobians.totals
     )
 
 
-def _substitute(factors: _Factors, target: Stages) -> Stages:
+def substitute(factors: Factors, target: Stages) -> Stages:
+    """Solve a prepared system."""
     stages, totals, solutes, nodes = factors.totals.shape
     mobile, _, points = factors.gain.shape
     fields = target[:, :-totals].reshape(stages, -1, points).swapaxes(0, 1).reshape(-1, points)
@@ -118,8 +124,11 @@ def _substitute(factors: _Factors, target: Stages) -> Stages:
         return (partial - _apply(upper, after),) * 2
 
     nothing = jnp.zeros(mobile * nodes)
-    partial = jax.lax.scan(downstream, nothing, (factors.lower, factors.pivot, reduced))[1]
-    C = jax.lax.scan(upstream, nothing, (factors.upper, partial), reverse=True)[1]
+    if len(reduced) == 1:
+        C = _apply(factors.pivot[0], reduced[0])[None]
+    else:
+        partial = jax.lax.scan(downstream, nothing, (factors.lower, factors.pivot, reduced))[1]
+        C = jax.lax.scan(upstream, nothing, (factors.upper, partial), reverse=True)[1]
     last = C[-1].reshape(solutes, stages, nodes).swapaxes(0, 1)
     passed = _apply(
         factors.coupling[..., None], target[:, -totals:] + (factors.totals * last[:, None]).sum(axis=(2, 3))
@@ -136,23 +145,28 @@ def _sum(terms: Any) -> Array:
 
 
 def _apply(matrix: Float[Array, "rows columns *batch"], vector: Float[Array, "columns *batch"]) -> Array:
-    if len(vector) > _SMALL:
-        return (matrix * vector[None]).sum(axis=1)
-    return _sum(matrix[:, index] * vector[index][None] for index in range(len(vector)))
+    return product(matrix, vector[:, None])[:, 0]
 
 
-def _product(left: Float[Array, "rows inner *batch"], right: Float[Array, "inner columns *batch"]) -> Array:
-    if len(right) > _SMALL:
-        return jnp.einsum("ik...,kj...->ij...", left, right)
-    return _sum(left[:, index, None] * right[index][None] for index in range(len(right)))
+def product(
+    left: Float[Array | np.ndarray, "rows inner *batch"], right: Float[Array, "inner columns *batch"]
+) -> Array:
+    """A matrix product in plain operations, which fuse into a solver's loop as a library's would not."""
+    if len(right) <= _UNROLLED:
+        return _sum(left[:, index, None] * right[index][None] for index in range(len(right)))
+
+    def add(total: Array, terms: tuple) -> tuple[Array, None]:
+        return total + product(terms[0].swapaxes(0, 1), terms[1]), None
+
+    group = max(size for size in range(1, 9) if len(right) % size == 0)
+    terms = tuple(array.reshape(-1, group, *array.shape[1:]) for array in (left.swapaxes(0, 1), right))
+    return jax.lax.scan(add, jnp.zeros((len(left), *right.shape[1:])), terms)[0]
 
 
 def _inverse(matrix: Float[Array, "size size *batch"]) -> Array:
     size = len(matrix)
     if size == 1:
         return 1 / matrix
-    if size > _SMALL:
-        return jnp.moveaxis(jnp.linalg.inv(jnp.moveaxis(matrix, (0, 1), (-2, -1))), (-2, -1), (0, 1))
     places = np.arange(size).reshape(size, *[1] * (matrix.ndim - 2))
 
     # Gauss-Jordan elimination. An implicit step of a dissipative system needs no pivoting.

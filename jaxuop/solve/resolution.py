@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import jax
@@ -23,7 +23,7 @@ from .system import InputVector, System, Values
 # is too, if a finer mesh has changed the outlet by less than the third.
 SMOOTH, ROUGH, _SETTLED = 3e-3, 3e-2, 2e-4
 # Where `jit` or `vmap` hides the parameters.
-_BLIND = Mesh(8, 8)
+_BLIND = Mesh(8, 16)
 
 _POINT = re.compile(r"x(\d+)\.(?:r(\d+)\.)?")
 
@@ -50,7 +50,8 @@ def first_mesh(model: Model, signals: Signals, mean: InputVector, given: Mapping
             survey = np.asarray(_survey(system, values, mean, peak, most))
         (width, depth), feed = survey[:2].tolist(), survey[2:]
         wanted = min(max(0.18 / width, 1), 64) if width > 0 else 1
-        elements, shells = 2 ** math.ceil(math.log2(wanted)), 8 if depth > 0.01 else 16
+        elements, shells = 2 ** math.ceil(math.log2(wanted)), 12 if depth > 0.015 else 24
+    elements, shells = max(elements, bed.mesh.elements), max(shells, bed.mesh.shells)
     mesh = Mesh(bed.elements or elements, shells if bed.sorption.has_shells else 1, len(feed))
     return model.with_core(bed.meshed(mesh, feed))
 
@@ -121,20 +122,32 @@ def finer(model: Model, rough: float = 0.0) -> Model | None:
     if not isinstance(bed, Bed) or bed.elements or bed.mesh.elements >= MOST_ELEMENTS:
         return None
     elements = min((4 if rough > ROUGH else 2) * bed.mesh.elements, MOST_ELEMENTS)
-    return model.with_core(bed.meshed(dataclasses.replace(bed.mesh, elements=elements), bed.feed))
+    return on_mesh(model, dataclasses.replace(bed.mesh, elements=elements))
 
 
-def regridded(model: Model, start: Any) -> Any:
-    """The start on the model's own mesh, if it is the whole state of a bed on another."""
+def regridded(model: Model, start: Mapping[str, Any] | pd.Series) -> dict[str, Any] | None:
+    """If a start is the whole state of a bed on any mesh, that state on the model's own."""
     bed = model.core
-    if not isinstance(bed, Bed) or not isinstance(start, Mapping | pd.Series):
-        return start
+    if not isinstance(bed, Bed) or "bed_volumes" not in start:
+        return None
     places = [found.groups("0") for name in start.keys() if (found := _POINT.match(str(name)))]  # noqa: SIM118
-    if not places:
-        return start
-    points, shells = np.array(places, int).max(axis=0) + 1
+    points, shells = np.array(places or [[0, 0]], int).max(axis=0) + 1
     source = bed.meshed(Mesh(max(int(points) // NODES, 1), int(shells), bed.mesh.solutes), None)
-    if source.states.keys() == bed.states.keys() or source.states.keys() - set(start.keys()):
-        return start
+    if source.states.keys() != set(start.keys()):
+        return None
+    if source.mesh == bed.mesh:
+        return dict(start)
     state = np.array([[start[name] for name in source.states]], float)
     return dict(zip(bed.states, source.mesh.transfer(state, bed.mesh)[0], strict=True))
+
+
+def on_mesh(model: Model, mesh: Mesh) -> Model:
+    """The model with its bed on this mesh. No simulation of it then takes a coarser one."""
+    bed: Any = model.core
+    return model.with_core(bed.meshed(mesh, bed.feed))
+
+
+def finest(models: Iterable[Model]) -> Mesh:
+    """A mesh that is as fine as that of any of these beds."""
+    meshes = [dataclasses.astuple(model.core.mesh) for model in models]  # pyright: ignore[reportAttributeAccessIssue]
+    return Mesh(*map(max, zip(*meshes, strict=True)))

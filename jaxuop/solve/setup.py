@@ -89,8 +89,9 @@ class Setup:
     def with_model(self, model: Model) -> "Setup":
         """The same problem for the model with other values, or its bed on another mesh."""
         system, values = System.of(model, self.signals.names, self.signals.dosed)
+        stated = self.given if regridded(self.model, self.given) is not None else self.stated
         return dataclasses.replace(
-            self, model=model, system=system, values=values, given=_given(model, self.stated)
+            self, model=model, system=system, values=values, given=_given(model, stated)
         )
 
     @property
@@ -154,6 +155,15 @@ def begin(
     return state, jax.lax.stop_gradient(model.scales(state, inputs))
 
 
+def is_timed(inputs: Table) -> bool:
+    """Whether the inputs have a span to take their mean over. If not, they must all be numbers."""
+    columns = columns_of(inputs, "the inputs").values()
+    timed = any(column.index is not None for column in columns)
+    if not timed and any(callable(column.values) for column in columns):
+        raise ValueError("A function of time has no mean without a span. Give a number or a Series instead.")
+    return timed
+
+
 def states_named(model: Model, name: str) -> list[str]:
     """The states that a name means. In a plant, a bare name means that state in every unit."""
     states = model.states
@@ -171,7 +181,9 @@ def _given(model: Model, start: Start) -> dict[str, Any]:
         raise ValueError(
             f"`start` maps state names to values, as in {{'Y': 0}}; it is a {type(start).__name__}."
         )
-    given, units, start = {}, model.states, regridded(model, start)
+    if (whole := regridded(model, start)) is not None:
+        return whole
+    given, units = {}, model.states
     for label, value in sorted(start.items(), key=lambda item: str(item[0]).count(".")):
         name = str(label) if label in units else split_label(label)[0]
         states = [name] if name in units else states_named(model, name)

@@ -10,18 +10,18 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from ..data.columns import Table, columns_of
+from ..data.columns import Table
 from ..data.signals import Pieces
 from ..physics.bed import Bed
 from ..physics.model import Model, State
-from .choice import marcher_for, stepper_for
+from .choice import marcher_for, stepper_for, with_safety_net
 from .compiled import chunk_size, chunks, fused, is_traced
 from .derivatives import trajectory
 from .march import Cursor, Marcher, Status
-from .resolution import ROUGH, SMOOTH, finer, is_resolved, revealed, roughness
+from .resolution import ROUGH, SMOOTH, finer, is_resolved, on_mesh, revealed, roughness
 from .run import Run
-from .setup import Setup, Start
-from .steppers import Diffrax, Stepper
+from .setup import Setup, Start, is_timed
+from .steppers import Stepper
 from .system import System, Values
 
 _NO_STEADY_STATE = (
@@ -78,11 +78,7 @@ def steady_state(model: Model, inputs: Table) -> dict[str, Any]:
     Raises:
         ValueError: If there is none. Under a transformation the values are NaN instead.
     """
-    columns = columns_of(inputs, "the inputs").values()
-    timed = any(column.index is not None for column in columns)
-    if not timed and any(callable(column.values) for column in columns):
-        raise ValueError("A function of time has no mean without a span. Give a number or a Series instead.")
-    setup = Setup.of(model, inputs, times=None if timed else [0.0])
+    setup = Setup.of(model, inputs, times=None if is_timed(inputs) else [0.0])
     if setup.is_steady is False:
         raise ValueError(f"This {type(model).__name__} starts clean, and has no steady state to find.")
     state = setup.start()[0]
@@ -107,8 +103,7 @@ def integrate(
     names, cursor = tuple(setup.model.measurables), Cursor.at(require_start(state))
     parts, done, is_bed = [], 0, isinstance(setup.model.core, Bed)
     for count, part in chunks(pieces, chunk_size(len(scales), 256 if is_bed else 2048)):
-        # A dense Jacobian is no safety net for a bed's thousands of states.
-        for method in (stepper, Diffrax(stepper.tolerance))[: 1 if is_bed else 2]:
+        for method in with_safety_net(stepper):
             marcher = marcher_for(setup.system, method)
             outcome = _chunk(marcher, names, setup.values, scales, part, count, cursor)
             last, *results = jax.tree.map(np.asarray, outcome)
@@ -144,6 +139,24 @@ def resolved(
         if (model := finer(setup.model, rough)) is None:
             raise SimulationError(_TOO_SHARP)
         setup, coarse = setup.with_model(model), readings
+
+
+def sufficient(
+    setup: Setup,
+    stepper: Stepper,
+    times: Float[np.ndarray, " times"],
+    states: np.ndarray,
+    readings: np.ndarray,
+) -> Model:
+    """The model on a mesh that will do, given what `integrate` made of it: its own, if a finer one agrees."""
+    bed: Any = setup.model.core
+    rough = roughness(setup.model, states, np.asarray(setup.beginning[1]))
+    if rough < SMOOTH or bed.elements:
+        return setup.model
+    if (model := finer(setup.model, rough)) is None:
+        raise SimulationError(_TOO_SHARP)
+    fine, _, truth = resolved(setup.with_model(model), stepper, times)
+    return setup.model if is_resolved(setup.model, rough, readings, truth) else fine.model
 
 
 def _traced(setup: Setup, stepper: Stepper, wanted: Any = None) -> tuple[Run, Any]:
@@ -184,9 +197,7 @@ def _traced_bed(setup: Setup, stepper: Stepper) -> Run:
     run, rough = _traced(setup, stepper)
     needed = rough >= SMOOTH
     mesh = dataclasses.replace(bed.mesh, elements=8 * bed.mesh.elements)
-    fine, rough = _traced(
-        setup.with_model(setup.model.with_core(bed.meshed(mesh, bed.feed))), stepper, needed
-    )
+    fine, rough = _traced(setup.with_model(on_mesh(setup.model, mesh)), stepper, needed)
     assert run.profiles is not None
     run = dataclasses.replace(run, profiles=run.profiles.on(mesh))
     run = jax.tree.map(functools.partial(jnp.where, needed), fine, run)

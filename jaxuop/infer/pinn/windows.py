@@ -2,6 +2,8 @@
 
 With the physics weight at its limit, the Gauss-Newton system is block triangular. So each window's weights
 are trained in turn and eliminated, with their derivatives by the unknowns, at a cost linear in the record.
+
+On a bed the network is separable: products of tanh units in time and, element by element, in length.
 """
 
 import collections
@@ -16,9 +18,13 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from ...data.signals import Pieces
-from ...physics.model import State
-from ...solve.compiled import chunk_size, chunks, fused, row, with_row
+from ...physics.bed import Bed
+from ...physics.model import Model, State
+from ...solve import banded
+from ...solve.banded import product
+from ...solve.compiled import chunk_size, chunks, fused, largest, row, with_row
 from ...solve.march import Tangents
+from ...solve.resolution import on_mesh
 from ...solve.system import System, Values
 from ..problem import Launch, Readings
 from ..sensitivities import no_readings, read_with_tangents
@@ -52,15 +58,19 @@ class Windows:
         self, system: System, values: Values, piece: Pieces, start: State, weights: Weights, fractions: Any
     ) -> Array:
         """The network's derivative less the model's rate at fractions of a window, times its length."""
-        model = system.model(values)
-        offsets, slopes = (
-            (matrix[:, :, None] * weights[None]).sum(axis=1) for matrix in Layer.of(self.units).at(fractions)
-        )
+        model = as_network(system.model(values))
+        offsets, slopes = (product(matrix, weights) for matrix in Layer.of(self.units).at(fractions))
 
         def rate(fraction: Array, state: State) -> State:
             return model.rate(state, system.named(piece.inputs(fraction * piece.length)))
 
         return slopes - piece.length * jax.vmap(rate)(fractions, start[None] + offsets)
+
+
+def as_network(model: Model) -> Model:
+    """The model with a bed's derivatives in x taken from tanh units, by automatic differentiation."""
+    bed = model.core
+    return on_mesh(model, dataclasses.replace(bed.mesh, network=True)) if isinstance(bed, Bed) else model
 
 
 class Mesh(NamedTuple):
@@ -163,21 +173,38 @@ def _train(
     layer = Layer.of(network.units)
     tolerance = max(network.tolerance, 100 * float(jnp.finfo(weights.dtype).eps))
 
+    # A bed's algebra is all plain operations, so its whole loop fuses. Dense algebra calls a library.
+    is_bed = isinstance(system.model(values).core, Bed)
+    whole, parts = (fused, lambda function: function) if is_bed else (lambda function: function, fused)
+    coupling = layer.at(layer.points)[1]
+
     def linearise(values: Values, window: Pieces, start: State, weights: Weights) -> tuple:
         """The residual at the points, and its derivative by the weights."""
-        model = system.model(values)
+        model: Any = as_network(system.model(values))
 
-        def rate(fraction: Array, state: State) -> tuple[State, State]:
+        def rate(state: State, fraction: Array) -> tuple[State, State]:
             change = window.length * model.rate(state, system.named(window.inputs(fraction * window.length)))
             return change, change
 
-        blocks, changes = jax.vmap(jax.jacfwd(rate, argnums=1, has_aux=True))(
-            layer.points, start[None] + weights
-        )
-        slopes = layer.at(layer.points)[1]
-        own = np.eye(network.units)[:, None, :, None] * blocks[:, :, None, :]
-        matrix = slopes[:, None, :, None] * jnp.eye(len(start))[None, :, None, :] - own
-        return (slopes[:, :, None] * weights[None]).sum(axis=1) - changes, matrix.reshape(weights.size, -1)
+        def bands(state: State, fraction: Array) -> tuple:
+            inputs = model.core_inputs(system.named(window.inputs(fraction * window.length)))
+            jacobian = jax.tree.map(window.length.__mul__, model.core.jacobian(state, inputs))
+            return jacobian, rate(state, fraction)[0]
+
+        derive = bands if is_bed else jax.jacfwd(rate, has_aux=True)
+        matrix, changes = jax.vmap(derive)(start[None] + weights, layer.points)
+        if not is_bed:
+            own = np.eye(network.units)[:, None, :, None] * matrix[:, :, None, :]
+            matrix = coupling[:, None, :, None] * jnp.eye(len(start))[None, :, None, :] - own
+            matrix = matrix.reshape(weights.size, -1)
+        return product(coupling, weights) - changes, matrix
+
+    @jax.jit
+    def prepare(values: Values, window: Pieces, start: State, weights: Weights) -> tuple:
+        residual, matrix = parts(linearise)(values, window, start, weights)
+        return residual, banded.factor(coupling, matrix) if is_bed else _factor(matrix)
+
+    solve = jax.vmap(banded.substitute, (None, 0)) if is_bed else _solve
 
     def perturb(values: Values, window: Pieces, start: State, weights: Weights, tangents: Tangents) -> Array:
         """The residual's change along each tangent, and then the residual between the points."""
@@ -190,30 +217,29 @@ def _train(
         )
         return jnp.concatenate([pushed[:, :-1], jnp.broadcast_to(found[-1], weights.shape)[None]])
 
-    def train(place: Array, carry: tuple) -> tuple:
+    def train(given: tuple, place: Array, carry: tuple) -> tuple:
+        values, scales, windows, directions = given
         start, slopes, records = carry
         window = row(windows, place)
 
         def size(change: Weights, weights: Weights) -> Array:
-            return (
-                abs(change) / (jnp.maximum(abs(start), abs(start + weights[-1])) + 0.01 * scales)[None]
-            ).max()
+            sizes = jnp.maximum(abs(start), abs(start + weights[-1])) + 0.01 * scales
+            return largest(abs(change) / sizes[None])
 
         def improve(carry: tuple) -> tuple:
             weights, _, _, iterations = carry
-            residual, matrix = fused(linearise)(values, window, start, weights)
-            factors = _factor(matrix)
-            change = _solve(factors, residual[None])[0]
+            residual, factors = prepare(values, window, start, weights)
+            change = solve(factors, residual[None])[0]
             return weights - change, factors, size(change, weights - change), iterations + 1
 
         def unsettled(carry: tuple) -> Array:
             return (carry[2] > 10 * tolerance) & (carry[3] < _MAX_ITERATIONS)
 
         first = row(records[0], place)
-        blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(_factor, jnp.zeros((first.size, first.size))))
+        blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(prepare, values, window, start, first)[1])
         trained, factors, change, _ = jax.lax.while_loop(unsettled, improve, (first, blank, jnp.inf, 0))
-        responses = _solve(
-            factors, fused(perturb)(values, window, start, trained, Tangents(tangents.values, slopes))
+        responses = solve(
+            factors, parts(perturb)(values, window, start, trained, Tangents(directions, slopes))
         )
         excess = 0.1 * size(responses[-1], trained) / tolerance
         failed = ~((change <= 10 * tolerance) & jnp.isfinite(excess))
@@ -227,7 +253,13 @@ def _train(
         )
 
     blanks = [jnp.zeros((len(weights), *shape)) for shape in ((), start.shape, tangents.state.shape)]
-    records = jax.lax.fori_loop(0, count, train, (start, tangents.state, (weights, *blanks)))[2]
+
+    def sweep(given: tuple, count: int, first: tuple) -> tuple:
+        return jax.lax.fori_loop(0, count, functools.partial(train, given), first)[2]
+
+    records = whole(sweep)(
+        (values, scales, windows, tangents.values), count, (start, tangents.state, (weights, *blanks))
+    )
     return *records, *read_with_tangents(
         system, names, values, records[2], windows.final, tangents.values, records[3]
     )
