@@ -282,8 +282,8 @@ def _is_zero(source: _Source) -> bool:
 
 def _hint(spec: Input, labels: Sequence[str], found: Mapping[Input, str | None]) -> str:
     spare = [split_label(label)[0] for label in labels if label not in found.values()]
-    hint = suggest(spec.alias or spec.name, spare)
-    return hint if hint.startswith("Did") else ""
+    hints = (suggest(name, spare) for name in (spec.name, spec.alias or spec.name))
+    return next((hint for hint in hints if hint.startswith("Did")), "")
 
 
 def _namespace(*arrays: Any) -> Any:

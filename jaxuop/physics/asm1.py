@@ -1,9 +1,12 @@
 """Activated Sludge Model No. 1 (Henze et al. 1987), with the values of the IWA's BSM1 at 15 C."""
 
-from typing import Any, ClassVar
+import dataclasses
+import inspect
+from typing import Any, ClassVar, Self
 
 import jax.numpy as jnp
 
+from ..data.names import suggest
 from .formula import inhibition, monod
 from .kinetics import Concentrations, Kinetics, Matrix
 from .parameters import Scalar, parameter
@@ -59,6 +62,13 @@ class ASM1(Kinetics):
     units: ClassVar[dict[str, str]] = {"S_ALK": "mol/m3"}
     biomass = ("X_BH", "X_BA")
     theta: ClassVar[dict[str, float]] = {name: ratio ** (1 / 5) for name, ratio in _FROM_10_TO_15_C.items()}
+
+    def __new__(cls, *_: Any, **parameters: Any) -> Self:
+        """With so many keywords, a mistyped one gets a suggestion."""
+        names = [field.name for field in dataclasses.fields(cls)]
+        for name in parameters.keys() - {*names, *inspect.signature(cls.__init__).parameters}:
+            raise ValueError(f"{cls.__name__} has no parameter {name!r}. {suggest(name, names)}")
+        return super().__new__(cls)
 
     def stoichiometry(self) -> Matrix:
         denitrified = (1 - self.Y_H) / (_NITRATE_TO_GAS * self.Y_H)

@@ -83,7 +83,9 @@ class Parametrised(eqx.Module):
     def __check_init__(self) -> None:
         for field in dataclasses.fields(self):
             if "range" in field.metadata:
-                field.metadata["range"].check(field.name, getattr(self, field.name))
+                value = getattr(self, field.name)
+                for name, number in (value if isinstance(value, Mapping) else {field.name: value}).items():
+                    field.metadata["range"].check(name, number)
 
     @property
     def parameters(self) -> dict[str, Any]:
