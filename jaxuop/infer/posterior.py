@@ -67,6 +67,8 @@ class Posterior:
             elif level[place] <= FLOOR * sensor.size and count - absorbed > 0.5:
                 excess = 1.0
             scatter += excess * worth * gradient_covariance(weighted[part], correlation)
+            # The equations' own error does not average out, however many exact samples there are.
+            scatter += count * (FLOOR * sensor.size / level[place]) ** 2 * weighted[part].T @ weighted[part]
             level[place] *= np.sqrt(excess)
             freedoms.append(
                 np.inf if sensor.noise else max(count * worth - absorbed, min(count - absorbed, 3), 1e-3)
