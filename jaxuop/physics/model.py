@@ -87,6 +87,10 @@ class Model(Parametrised):
         """The same model, with what depends on its parameters alone worked out before a loop of steps."""
         return self
 
+    def calmed(self) -> "Model":
+        """A model with the same steady states, and without the fast instabilities that would hide them."""
+        return self
+
     @property
     def core(self) -> "Model":
         """The unit inside whatever formulas wrap it."""

@@ -1,5 +1,6 @@
 """A plant as one model."""
 
+import dataclasses
 import math
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -139,6 +140,12 @@ class Plant(Model):
 
     def prepared(self) -> "Plant":
         return eqx.tree_at(lambda plant: plant.stacked, self, self.banks, is_leaf=lambda node: node is None)
+
+    def calmed(self) -> "Plant":
+        calm = {
+            name: dataclasses.replace(unit, ripples=False) for name, unit in self.of_kind(Settler).items()
+        }
+        return eqx.tree_at(lambda plant: plant.units, self, self.units | calm)
 
     @property
     def parts(self) -> dict[str, dict[str, str | None]]:

@@ -52,6 +52,8 @@ class Settler(Unit):
         X_t: The solids over which a layer above the feed hinders the one over it.
         layers: How many layers it has.
         feed_layer: The layer that the feed enters, by default the middle one.
+        ripples: Whether a thin layer holds back a thicker one above it, as published. That makes the layers
+            under the feed ripple when the load rises, and has no effect at rest.
     """
 
     area: Scalar = parameter(unit="m2", exclusive=True)
@@ -64,6 +66,7 @@ class Settler(Unit):
     X_t: Scalar = parameter(3000.0, "g/m3")
     layers: int = eqx.field(default=10, static=True)
     feed_layer: int | None = eqx.field(default=None, static=True)
+    ripples: bool = eqx.field(default=True, static=True)
 
     ports = ("overflow", "underflow")
     pumped_ports = ("underflow",)
@@ -128,6 +131,8 @@ class Settler(Unit):
         velocity = self.v0 * (jnp.exp(-self.r_h * flocs) - jnp.exp(-self.r_p * flocs))
         flux = sludge * jnp.where(velocity < self.v0_max, jnp.where(velocity > 0, velocity, 0), self.v0_max)
         free = (self._below_feed[:-1] < 0) & (sludge[1:] <= self.X_t)
+        if not self.ripples:
+            free |= sludge[1:] < sludge[:-1]
         passed = _TIE_BREAK * flux[1:]
         return jnp.where(free | (flux[:-1] <= passed), flux[:-1], passed)
 
