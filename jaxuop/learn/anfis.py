@@ -135,5 +135,9 @@ def _train(positions: Array, signals: Array, target: Array, triangular: Array, s
     size = positions.shape[1]
     start = jnp.zeros(4 * size * sets + signals.shape[1] + sets**size * (1 + size), target.dtype)
     return evidence.train(
-        linearise, start, jnp.ones((), target.dtype), signals[:, 0].sum(), jnp.asarray(_STEPS)
+        linearise,
+        start,
+        jnp.asarray(evidence.FIRST_PENALTY, target.dtype),
+        signals[:, 0].sum(),
+        jnp.asarray(_STEPS),
     )

@@ -166,12 +166,14 @@ class Blends:
     regressors: dict[str, Any]
 
     @classmethod
-    def fit(cls, learners: list[str], opinions: Opinions, target: Values, regressors: Regressors) -> Self:
+    def fit(
+        cls, learners: list[str], opinions: Opinions, target: Values, anchor: Values, regressors: Regressors
+    ) -> Self:
         """Train on out-of-fold predictions. With too few of these, every ensemble is the plain mean."""
         if len(target) < 10:
             return cls(learners, np.full(len(learners), 1 / len(learners)), dict.fromkeys(regressors))
-        skill = np.fmax([metrics.r2(target, opinion) for opinion in opinions.T], 1e-9)
-        fitted = {name: _copy(regressor).fit(opinions, target) for name, regressor in regressors.items()}
+        skill = np.fmax([metrics.r2(target, anchor + opinion) for opinion in opinions.T], 1e-9)
+        fitted = {name: _copy(each).fit(opinions, target - anchor) for name, each in regressors.items()}
         return cls(learners, skill / skill.sum(), fitted)
 
     def predict(self, opinions: Opinions) -> dict[str, Values]:
@@ -228,18 +230,19 @@ class Forecaster:
         validated = np.any([fold.held for fold in folds], axis=0)
 
         panel, opinions = _cross_fit(known, target, usable, folds, learners)
-        goal, honest = target - panel.anchor(known), usable & validated
-        blends = Blends.fit(list(learners), opinions[honest], goal[honest], stackers)
+        anchor, honest = panel.anchor(known), usable & validated
+        blends = Blends.fit(list(learners), opinions[honest], target[honest], anchor[honest], stackers)
         table = pd.DataFrame(blends.predict(opinions), index=known.candidates.index)
+        settled = _settled(blends.regressors)
         for train, held in folds:
             rows = train & honest
-            blend = Blends.fit(list(learners), opinions[rows], goal[rows], _settled(blends.regressors))
+            blend = Blends.fit(blends.learners, opinions[rows], target[rows], anchor[rows], settled)
             table.loc[held] = np.column_stack(list(blend.predict(opinions[held]).values()))
-        table = known.scale.unwarp(table.add(panel.anchor(known), axis=0))
+        table = known.scale.unwarp(table.add(anchor, axis=0))
         table.insert(0, LAST_VALUE, known.last)
         table.insert(0, "measured", values)
         trials = table.loc[recent & validated]
-        choice = _best(trials)
+        choice = _best(known.scale.warp(trials))
         if not known.moves and choice != LAST_VALUE:
             max_age = np.inf
 

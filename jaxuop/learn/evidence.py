@@ -17,8 +17,10 @@ Weights = Float[Array, " weights"]
 Scalar = Float[Array, ""]
 Linearised = tuple[Float[Array, " rows"], Float[Array, "weights rows"]]
 
-# Far from the optimum the errors are large, and an unchecked update would crush every weight.
-_MAX_PENALTY_GROWTH = 2.0
+FIRST_PENALTY = 1.0
+# A penalty that falls slowly lets the smooth part of the fit form first. One that rose unchecked, while the
+# errors are still large, would crush every weight.
+_LEAST_FACTOR, _MOST_FACTOR = 0.9, 2.0
 # In single precision a smaller penalty is lost in the curvature's rounding.
 _MIN_RELATIVE_PENALTY = 1e-6
 
@@ -59,8 +61,7 @@ def train(
         return Quadratic(cost, data.gradient + penalty * weights, data.curvature + penalty * identity)
 
     def reweigh(weights: Weights, data: Quadratic, state: tuple[Scalar, Scalar]) -> tuple[Scalar, Scalar]:
-        floor = _MIN_RELATIVE_PENALTY * data.curvature.diagonal().max()
-        penalty = jnp.maximum(state[0], floor)
+        penalty = jnp.maximum(state[0], _MIN_RELATIVE_PENALTY * data.curvature.diagonal().max())
         root = jax.lax.linalg.cholesky(data.curvature / penalty + identity, symmetrize_input=False)
         inverse = jax.scipy.linalg.solve_triangular(root, identity, lower=True)
         well_determined = jnp.sum(1 - jnp.sum(inverse**2, axis=0))
@@ -68,7 +69,7 @@ def train(
         wanted = noise * well_determined / (weights @ weights + 1e-12)
         cost = data.cost + penalty * weights @ weights / 2
         evidence = -rows / 2 * jnp.log(cost) - jnp.log(root.diagonal()).sum()
-        updated = jnp.clip(wanted, floor, _MAX_PENALTY_GROWTH * penalty)
+        updated = jnp.clip(wanted, _LEAST_FACTOR * penalty, _MOST_FACTOR * penalty)
         return jnp.where(jnp.isfinite(updated), updated, 10 * penalty), jnp.nan_to_num(evidence, nan=-jnp.inf)
 
     search = least_squares(

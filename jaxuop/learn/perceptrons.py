@@ -37,7 +37,7 @@ class Network(NamedTuple):
     """A network's layers, each with its biases in the first column, and the state of its training."""
 
     layers: list[Float[np.ndarray, "nodes signals"]]
-    penalty: float = 0.03
+    penalty: float = evidence.FIRST_PENALTY
     evidence: float = -np.inf
 
     @property
