@@ -14,6 +14,8 @@ from .stride import Strider
 from .system import System
 
 _BY_STIFFNESS: dict[str, type[Stepper]] = {"mild": Explicit, "banded": Rosenbrock, "diagonal": Exponential}
+# With so few states the steps cost less than the call, so accuracy is free.
+_TINY = 4
 
 
 def stepper_for(model: Model, solver: Any = None, tolerance: float | None = None) -> Stepper:
@@ -24,6 +26,8 @@ def stepper_for(model: Model, solver: Any = None, tolerance: float | None = None
         stepper = solver if isinstance(solver, Stepper) else Diffrax(solver=solver)
     if tolerance is not None and not 0 < tolerance < 1:
         raise ValueError(f"The tolerance is {tolerance}, but must be a small positive number, such as 1e-8.")
+    if tolerance is None and type(stepper) is Explicit and solver is None and len(model.states) <= _TINY:
+        tolerance = stepper.tolerance / 1000
     floor = 100 * float(jnp.finfo(jnp.result_type(float)).eps)
     return dataclasses.replace(stepper, tolerance=max(tolerance or stepper.tolerance, floor))
 

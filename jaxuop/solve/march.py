@@ -15,7 +15,7 @@ from ..data.signals import Pieces
 from ..physics.model import Model, State
 from ..physics.parameters import Scalar
 from .compiled import row, with_row
-from .steppers import Field, Stepper
+from .steppers import Explicit, Field, Stepper
 from .system import System, Values
 
 
@@ -129,17 +129,40 @@ class Marcher:
             tangents.values
         )
 
-        def body(carry: tuple) -> tuple:
-            cursor, slopes, records = carry
-            piece = row(pieces, cursor.piece)
-
+        def through_step(piece: Pieces, cursor: Cursor, slopes: Array) -> tuple:
             def step(arrays: Any, state: State) -> tuple[State, State]:
                 return self.step(build(arrays), scales, piece, cursor._replace(state=state))
 
             def push(*direction: Any) -> tuple:
                 return jax.jvp(step, (arrays, cursor.state), direction, has_aux=True)
 
-            after, pushed, error = jax.vmap(push, out_axes=(None, 0, None))(changes, slopes)
+            return jax.vmap(push, out_axes=(None, 0, None))(changes, slopes)
+
+        def beside_state(piece: Pieces, cursor: Cursor, slopes: Array) -> tuple:
+            """The same for an explicit step, and twice as fast, since the directions can lie side by side."""
+
+            def field(elapsed: Scalar, both: tuple[State, Array]) -> tuple[State, Array]:
+                inputs = self.system.named(piece.inputs(elapsed))
+
+                def push(*direction: Any) -> tuple:
+                    return jax.jvp(
+                        lambda arrays, state: build(arrays).rate(state, inputs), (arrays, both[0]), direction
+                    )
+
+                return jax.vmap(push, in_axes=(0, 1), out_axes=(None, 1))(changes, both[1])
+
+            length, ends = _next_step(piece, cursor)
+            stepper: Any = self.stepper
+            (after, pushed), (error, _) = stepper.step(
+                field, cursor.elapsed, (cursor.state, slopes.T), length
+            )
+            return self.system.dose(after, piece.dose * ends), pushed.T, error
+
+        def body(carry: tuple) -> tuple:
+            cursor, slopes, records = carry
+            piece = row(pieces, cursor.piece)
+            step = beside_state if isinstance(self.stepper, Explicit) else through_step
+            after, pushed, error = step(piece, cursor, slopes)
             moved, good = self.judge(scales, piece, cursor, after, error)
             slopes = jnp.where(good, pushed, slopes)
             return moved, slopes, with_row(records, cursor.piece, (moved.state, slopes))

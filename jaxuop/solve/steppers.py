@@ -61,21 +61,33 @@ _WEIGHTS = np.array(
 )
 
 
+@dataclasses.dataclass(frozen=True)
 class Explicit(Stepper):
-    """A fifth-order Runge-Kutta pair. Its steps are so cheap that it wins on mildly stiff tanks too."""
+    """A fifth-order Runge-Kutta pair. Its steps are so cheap that it wins on mildly stiff tanks too.
+
+    Its state may be any pytree.
+    """
+
+    tolerance: float = 1e-5
 
     error_order = 5
 
-    def step(self, field: Field, elapsed: Scalar, state: State, length: Scalar) -> tuple[State, State]:
+    def step(self, field: Callable, elapsed: Scalar, state: Any, length: Scalar) -> tuple[Any, Any]:
+        def moved(index: Any, sums: Any) -> Any:
+            return jax.tree.map(lambda leaf, total: leaf + length * total, state, row(sums, index))
+
         # A loop over the stages compiles the model once, not six times.
         def stage(carry: tuple[Any, Any], column: tuple[Any, Any]) -> tuple[tuple[Any, Any], None]:
             (index, sums), (fraction, weights) = carry, column
-            slope = field(elapsed + fraction * length, state + length * row(sums, index))
-            return (index + 1, sums + weights[:, None] * slope[None]), None
+            slope = field(elapsed + fraction * length, moved(index, sums))
+            sums = jax.tree.map(
+                lambda total, leaf: total + weights[:, *[None] * leaf.ndim] * leaf[None], sums, slope
+            )
+            return (index + 1, sums), None
 
-        first = (0, jnp.zeros((len(_WEIGHTS), len(state))))
+        first = (0, jax.tree.map(lambda leaf: jnp.zeros((len(_WEIGHTS), *leaf.shape)), state))
         sums = jax.lax.scan(stage, first, (jnp.asarray(_FRACTIONS), jnp.asarray(_WEIGHTS.T)))[0][1]
-        return state + length * sums[-2], length * sums[-1]
+        return moved(len(_FRACTIONS), sums), jax.tree.map(lambda total: length * total[-1], sums)
 
 
 @dataclasses.dataclass(frozen=True)
