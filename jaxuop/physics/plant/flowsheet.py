@@ -182,7 +182,7 @@ class Plant(Model):
     @property
     def sampled(self) -> list[str]:
         """The places, other than tanks, where everything in the water is measured."""
-        return [INFLUENT, *self.layout.of_kind(Mixer | Outlet)]
+        return self.layout.of_kind(Inlet | Mixer | Outlet)
 
     @property
     def measurables(self) -> dict[str, str | None]:

@@ -33,8 +33,8 @@ class Instant:
             self.settings[controller.moves] = controller.output(self.parts[name], self._setpoint(name))
         self.flows = plant.flows(self.settings)
         self.waters = {(name, "outlet"): Row(self.contents, place) for place, name in enumerate(self.tanks)}
-        self.waters |= {(name, "outlet"): Row.of(water) for name, water in feeds(plant, inputs).items()}
-        self.feeds: dict[str, Stream] = {INFLUENT: Stream(inputs["Q"], self.waters[INFLUENT, "outlet"].value)}
+        self.feeds = {name: Stream(self.flows[name], water) for name, water in feeds(plant, inputs).items()}
+        self.waters |= {(name, "outlet"): Row.of(feed.water) for name, feed in self.feeds.items()}
         for name in self.layout.passing:
             self.feeds[name] = feed = Stream(self.flows[name], self._entering(name).value)
             if name in plant.units:

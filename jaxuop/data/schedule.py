@@ -1,0 +1,37 @@
+"""Inputs that switch by the clock, such as intermittent aeration."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+_MOST_SWITCHES = 1_000_000
+
+
+def schedule(phases: Sequence[tuple[float, float]], over: Any) -> pd.Series:
+    """A cycle of constant values, repeated, as an input. Each switch is a jump, which no step passes over.
+
+    Args:
+        phases: Pairs of a duration and a value. `[(1 / 24, 240), (0.5 / 24, 0)]` aerates for an hour in every
+            hour and a half. Durations are in the unit of the times, or in days beside datetimes.
+        over: The frame or Series whose times it covers, from the first one on. Or the last time, from zero.
+    """
+    table = np.array(phases, float)
+    if table.ndim != 2 or table.shape[1] != 2 or not np.isfinite(table).all() or (table[:, 0] <= 0).any():
+        raise ValueError(f"`phases` is {phases!r}, but must list pairs of a positive duration and a value.")
+    index: Any = over.index if isinstance(over, pd.DataFrame | pd.Series) else pd.Index([0.0, over])
+    first, last, (durations, values) = index.min(), index.max(), table.T
+    unit = pd.Timedelta(days=1) if isinstance(index, pd.DatetimeIndex | pd.TimedeltaIndex) else 1.0
+    span = (last - first) / unit
+    cycles = np.ceil(span / durations.sum())
+    if not 0 < cycles * len(durations) <= _MOST_SWITCHES:
+        raise ValueError(
+            f"The schedule has {cycles * len(durations):g} phases over a span of {span:g}, but must have from 1 "
+            f"to {_MOST_SWITCHES:,}. Check the unit of the durations."
+        )
+    begins = (np.arange(cycles)[:, None] * durations.sum() + np.cumsum(durations) - durations).ravel()
+    begins = begins[begins < span * (1 - 1e-12)]
+    switches = pd.Index(np.repeat(begins, 2)[1:] * unit + first)
+    times = switches.append(pd.Index([last])).rename(index.name)
+    return pd.Series(np.repeat(np.resize(values, len(begins)), 2), times)
