@@ -3,6 +3,8 @@
 import importlib
 from types import ModuleType
 
+from . import examples
+from .comparison import compare
 from .data.reading import read
 from .infer.fit import fit
 from .infer.methods import PINN, Solver, Stage
@@ -61,6 +63,8 @@ __all__ = [
     "Windows",
     "breakthrough",
     "bsm1",
+    "compare",
+    "examples",
     "export",
     "fit",
     "inhibition",

@@ -30,3 +30,14 @@ def panels(count: int, columns: int = 3, share_x: bool = False) -> tuple["Figure
     if "inline" in plt.get_backend():
         plt.close(figure)
     return figure, axes
+
+
+def add_legend(figure: "Figure") -> None:
+    """One legend under all the panels, with each label once."""
+    entries = {
+        label: handle
+        for axis in figure.axes
+        for handle, label in zip(*axis.get_legend_handles_labels(), strict=True)
+    }
+    columns = min(len(entries), int(figure.get_figwidth() / 1.3))
+    figure.legend(entries.values(), entries.keys(), loc="outside lower center", ncols=columns, frameon=False)

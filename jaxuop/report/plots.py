@@ -7,7 +7,7 @@ import numpy as np
 
 from ..data.clock import Clock
 from ..data.names import join_label
-from .figures import panels, plain
+from .figures import add_legend, panels, plain
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -58,14 +58,7 @@ def plot_fit(fit: "Fit", names: str | Sequence[str] | None, experiment: int, ban
                 )
                 if label == "observed":
                     axis.set_ylim(axis.get_ylim())
-    entries = {
-        label: handle
-        for axis in axes
-        for handle, label in zip(*axis.get_legend_handles_labels(), strict=True)
-    }
-    figure.legend(
-        entries.values(), entries.keys(), loc="outside lower center", ncols=len(entries), frameon=False
-    )
+    add_legend(figure)
     if not fit.converged:
         figure.suptitle("NOT CONVERGED", color="C3", fontweight="bold")
     return figure

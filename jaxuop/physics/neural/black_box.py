@@ -39,7 +39,7 @@ class NeuralODE(Model, Learner):
     state_labels: tuple[str, ...] = eqx.field(static=True)
     input_labels: tuple[str, ...] = eqx.field(static=True)
     width: int = eqx.field(static=True)
-    time_unit: str = eqx.field(static=True)  # pyright: ignore[reportIncompatibleVariableOverride]
+    clock_unit: str = eqx.field(static=True)
     centres: Vector = eqx.field(repr=False)
     spreads: Vector = eqx.field(repr=False)
     paces: Float[Array | np.ndarray, " states"] = eqx.field(repr=False)
@@ -62,9 +62,13 @@ class NeuralODE(Model, Learner):
             )
         if not (isinstance(width, Integral) and width >= 0):
             raise ValueError(f"width is {width!r}, but must be a whole number of hidden units.")
-        self.width, self.time_unit = int(width), time_unit
+        self.width, self.clock_unit = int(width), time_unit
         self.centres, self.spreads = np.zeros(len(names)), np.ones(len(names))
         self.paces, self.weights = np.ones(len(self.state_labels)), 0 * self.deviations
+
+    @property
+    def time_unit(self) -> str:  # pyright: ignore[reportIncompatibleVariableOverride]
+        return self.clock_unit
 
     @property
     def states(self) -> dict[str, str | None]:
@@ -96,7 +100,7 @@ class NeuralODE(Model, Learner):
         features = jnp.concatenate([jnp.ones(1), scaled, hidden])
         # Untrained, each state returns to its mean, which gives the search a stable start.
         learned = (self.weights.reshape(len(state), -1) * features[None]).sum(axis=1)
-        return self.paces * (learned - scaled[: len(state)])
+        return jnp.multiply(self.paces, learned - scaled[: len(state)])
 
     def guess(self, inputs: Inputs) -> State:
         return jnp.asarray(self.centres[: len(self.states)])

@@ -59,7 +59,7 @@ class MassAction(Kinetics):
         for process, row in matrix.items():
             if not (isinstance(row, Mapping) and row and np.isfinite(list(row.values())).all()):
                 raise ValueError(
-                    f"Process {process!r} is {row!r}, but must map species to numbers, as in {{'S': -1, 'P': 1}}."
+                    f"Process {process!r} is {row!r}, but must map species to numbers, as in {{'S': -1}}."
                 )
         return cls(tuple((name, tuple(row.items())) for name, row in matrix.items()), np.ones(len(matrix)))
 
@@ -77,7 +77,7 @@ class MassAction(Kinetics):
         }
 
     def paced(self, record: Record) -> "MassAction":
-        """With constants at which each process turns its scarcest species over as fast as the record moves."""
+        """With each process turning its scarcest species over as fast as the record changes."""
         constants = [
             min(record.size(name) / abs(made) for name, made in row if made)
             / (record.time * math.prod(map(record.size, _needs(self)[process])))
@@ -89,8 +89,8 @@ class MassAction(Kinetics):
 class Hybrid(Kinetics, Corrected):
     """Kinetics whose rates a network learns or corrects. Fit it with `unknown="network"`.
 
-    The stoichiometry is kept, so what the reactions conserved they still do. The network's factor is positive,
-    so a rate still stops where a reactant runs out.
+    The stoichiometry is kept, so what the reactions conserved they still do. The network's factor is
+    positive, so a rate still stops where a reactant runs out.
 
     Args:
         known: Kinetics to correct. Or only a Petersen matrix, as in `{"uptake": {"S": -1, "P": 0.6}}`.

@@ -1,0 +1,194 @@
+"""The result of `compare`: its tables and its figure."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from ..data.clock import Clock
+from ..data.names import join_label, match, suggest
+from ..infer.result import Fit
+from .figures import add_legend, panels, plain
+from .metrics import r2, relative_error
+from .plots import label_time
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+TRAINING, FORECAST = "training", "forecast"
+_MOST_PANELS = 15
+
+
+class Entry(NamedTuple):
+    """One method in a comparison."""
+
+    trained: Any
+    """Its `Fit`, or its trained baseline."""
+    predictions: dict[str, pd.DataFrame]
+    """Under the inputs that it trained on, as `"training"`, and under each further load."""
+    seconds: float
+
+    @property
+    def converged(self) -> bool:
+        """False for a fit that failed its checks."""
+        return not isinstance(self.trained, Fit) or self.trained.converged
+
+    @property
+    def size(self) -> int:
+        """How many numbers it fitted."""
+        if not isinstance(self.trained, Fit):
+            return self.trained.weight_count
+        return sum(not member.is_shift for member in self.trained.problem.unknowns.members)
+
+
+@dataclasses.dataclass(frozen=True, repr=False, eq=False)
+class Comparison:
+    """Methods side by side. Print it for the table; `comparison["PINN"]` is that method's fit.
+
+    Attributes:
+        entries: Each method by its label.
+        samples: The observations that score each span: `"training"`, `"forecast"`, and each further load.
+    """
+
+    entries: dict[str, Entry]
+    samples: dict[str, pd.DataFrame]
+    units: dict[str, str | None]
+    clock: Clock
+
+    def __getitem__(self, label: str) -> Any:
+        return self.entries[_one_of(label, self.entries, "method")].trained
+
+    def predicted(self, label: str, span: str) -> pd.DataFrame:
+        """A span's samples, with a method's value for each. It is NaN for what the method cannot give."""
+        predictions, samples = (
+            self.entries[_one_of(label, self.entries, "method")].predictions,
+            self.samples[span],
+        )
+        table = predictions.get(span, predictions[TRAINING]).reindex(columns=samples["sensor"].unique())
+        places = (
+            table.index.get_indexer(pd.Index(samples["t"])),
+            table.columns.get_indexer(pd.Index(samples["sensor"])),
+        )
+        return samples.assign(predicted=table.to_numpy(float)[places])
+
+    @functools.cached_property
+    def scores(self) -> pd.DataFrame:
+        """R2 and the relative L2 error, by method, span and sensor. A sensor that never varies is left out."""
+        rows = [
+            (label, span, sensor, r2(*pair), relative_error(*pair))
+            for label in self.entries
+            for span in self.samples
+            for sensor, own in self.predicted(label, span).groupby("sensor", sort=False)
+            if sensor in self._varying(span)
+            for pair in [(own["value"], own["predicted"])]
+        ]
+        names = ["method", "span", "sensor"]
+        # As categories they keep this order and still count as sorted, which pandas needs to select rows.
+        orders = zip(names, (self.entries, self.samples, self.units), strict=True)
+        kinds = {name: pd.CategoricalDtype(list(order)) for name, order in orders}
+        return pd.DataFrame(rows, columns=[*names, "R2", "error"]).astype(kinds).set_index(names)
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """For each method: the sensors' mean R2 and worst error on each span, what it fitted, and its time."""
+        by_span, columns = self.scores.groupby(["span", "method"], observed=True), {}
+        summaries = {
+            "R2": by_span["R2"].agg(lambda scores: scores.mean(skipna=False)),
+            "error": by_span["error"].agg(lambda scores: scores.max(skipna=False)),
+        }
+        for score, summary in summaries.items():
+            for span in self.samples:
+                columns[f"{span} {score}"] = [summary.get((span, label)) for label in self.entries]
+        for title, field in {"parameters": "size", "seconds": "seconds", "converged": "converged"}.items():
+            columns[title] = [getattr(entry, field) for entry in self.entries.values()]
+        return pd.DataFrame(columns, pd.Index(list(self.entries), name="method"))
+
+    @property
+    def estimates(self) -> pd.DataFrame:
+        """The physical parameters, with a column for each method that estimates any."""
+        fits = {
+            label: entry.trained for label, entry in self.entries.items() if isinstance(entry.trained, Fit)
+        }
+        return pd.DataFrame(
+            {label: fit.parameters["estimate"] for label, fit in fits.items() if len(fit.parameters)}
+        )
+
+    def to_frame(self) -> pd.DataFrame:
+        """The table, as `export` takes it."""
+        return self.table
+
+    def plot(self, names: str | Sequence[str] | None = None) -> "Figure":
+        """Every method against the observations: a panel for each sensor, and for each further load."""
+        loads = [span for span in self.samples if span != FORECAST]
+        default = list(dict.fromkeys(name for span in self.samples for name in self._varying(span)))
+        asked = [names] if isinstance(names, str) else names or default[: max(_MOST_PANELS // len(loads), 1)]
+        pairs = [(_one_of(name, self.units, "sensor"), load) for name in asked for load in loads]
+        figure, axes = panels(len(pairs), columns=1 if len(pairs) < 3 else 2 if len(pairs) in (4, 8) else 3)
+        for axis, (name, load) in zip(axes, pairs, strict=True):
+            self.draw(axis, name, load)
+            if len(loads) > 1:
+                axis.set_title(plain(load), fontsize="medium")
+        add_legend(figure)
+        return figure
+
+    def draw(self, axis: "Axes", name: str, load: str = TRAINING) -> None:
+        """One panel of `plot`, on axes of your own."""
+        spans, shown = (
+            [span for span in self.samples if span == load or (load, span) == (TRAINING, FORECAST)],
+            [],
+        )
+        for span in spans:
+            own = self.samples[span][self.samples[span]["sensor"] == name]
+            style = (
+                {"color": "k", "label": "observed"}
+                if span == TRAINING
+                else {"color": "0.6", "label": "held back"}
+            )
+            axis.plot(
+                self.clock.index(own["t"].to_numpy()),
+                own["value"],
+                ".",
+                ms=7 if len(own) < 30 else 3.5,
+                **style,
+            )  # pyright: ignore[reportArgumentType]
+            shown += list(own["value"])
+        if load == TRAINING:
+            ends = np.array([self.samples[load]["t"].min(), self.samples[load]["t"].max()])
+            axis.axvspan(*self.clock.index(ends), color="0.94", zorder=0, label="training span")
+        for place, (label, entry) in enumerate(self.entries.items()):
+            if name in (table := entry.predictions[load]):
+                text = plain(label) + ", NOT CONVERGED" * (not entry.converged)
+                axis.plot(
+                    self.clock.index(table.index.to_numpy()), table[name], f"C{place}", lw=1, label=text
+                )
+        if shown and np.ptp(shown) > 0:
+            # A method that runs away must not flatten the rest.
+            low, high = axis.get_ylim()
+            axis.set_ylim(max(low, min(shown) - np.ptp(shown)), min(high, max(shown) + np.ptp(shown)))
+        axis.set_ylabel(plain(join_label(name, self.units[name])))
+        label_time(axis, self.clock)
+
+    def _varying(self, span: str) -> list[str]:
+        by_sensor = self.samples[span].groupby("sensor", sort=False)["value"]
+        return [str(name) for name, values in by_sensor if np.ptp(values) > 1e-9 * abs(values).max()]
+
+    def __repr__(self) -> str:
+        tables = [table for table in (self.table, self.estimates) if len(table)]
+        return "\n\n".join(
+            table.rename_axis(None).to_string(float_format="{:.4g}".format, na_rep="-") for table in tables
+        )
+
+    def _repr_html_(self) -> str:
+        table = self.table.to_html(border=0, float_format="{:.4g}".format, na_rep="-")
+        return f'<div class="tex2jax_ignore mathjax_ignore">{table}</div>'
+
+
+def _one_of(name: str, choices: Any, what: str) -> str:
+    found = name if name in choices else match(name, choices)
+    if found is None:
+        raise ValueError(f"The comparison has no {what} {name!r}. {suggest(name, choices)}")
+    return found
