@@ -11,11 +11,13 @@ import optax
 import scipy.sparse
 from jaxtyping import Array, Float
 
+from ...physics.bed import Bed
 from ..least_squares import Search, least_squares
 from ..methods import Stage
 from ..problem import Launch, Problem
 from ..progress import Progress
 from ..unknowns import Point
+from .field import FieldLosses
 from .losses import Losses, PerceptronLosses, Trainable, WindowLosses
 from .mlp import MLP
 from .windows import Windows
@@ -35,7 +37,8 @@ class Joint:
                 "Stages with a finite physics weight take one experiment. Use the default stages."
             )
         self.problem = problem
-        kind = WindowLosses if isinstance(network, Windows) else PerceptronLosses
+        whole = FieldLosses if isinstance(problem.experiments[0].model.core, Bed) else PerceptronLosses
+        kind = WindowLosses if isinstance(network, Windows) else whole
         self.losses, self.weights = kind.of(problem, network, point)  # pyright: ignore[reportArgumentType]
         self.balance: dict[str, float] = {}
 
