@@ -132,15 +132,12 @@ class Bed(Model):
     def _outlet(self, last: Float[Array, "solutes nodes"]) -> Solutes:
         return (last * self.mesh.outlet[None]).sum(axis=1)
 
-    def _local(self, state: State) -> Float[Array, "components points"]:
-        return state[: -2 * len(self.sorption.solutes) - 1].reshape(-1, self.mesh.points)
-
     def rate(self, state: State, inputs: Inputs) -> State:
         C, medium = self.mesh.contents(state).C, self.medium(inputs)
         moved = self.transport(
             *self.mesh.derivatives(C, self.influent(inputs), self.inlet == "fixed"), medium
         )
-        exchanged = jax.vmap(lambda local: self.exchange(local, medium), 1, 1)(self._local(state)).ravel()
+        exchanged = jax.vmap(lambda local: self.exchange(local, medium), 1, 1)(self.mesh.local(state)).ravel()
         parts = [moved.ravel() + exchanged[: C.size], exchanged[C.size :], self._throughput(C[:, -1], inputs)]
         return jnp.concatenate(parts)
 
@@ -149,7 +146,7 @@ class Bed(Model):
         medium = self.medium(inputs)
         return Jacobian(
             self.transport(*self.mesh.bands(self.inlet == "fixed"), medium),
-            jax.vmap(jax.jacfwd(lambda local: self.exchange(local, medium)), 1, 2)(self._local(state)),
+            jax.vmap(jax.jacfwd(lambda local: self.exchange(local, medium)), 1, 2)(self.mesh.local(state)),
             jax.jacfwd(self._throughput)(self.mesh.contents(state).C[:, -1], inputs),
         )
 
@@ -179,7 +176,7 @@ class Bed(Model):
     def constrain(self, start: State, inputs: Inputs) -> State:
         contents = self.mesh.contents(start)
         fed = contents.held(self.porosity, self.density) + contents.passed
-        return jnp.concatenate([self._local(start).ravel(), fed, contents.passed, start[-1:]])
+        return jnp.concatenate([self.mesh.local(start).ravel(), fed, contents.passed, start[-1:]])
 
     def retention_times(self, inputs: Inputs) -> dict[str, float]:
         velocity = inputs.get("velocity", self.velocity)

@@ -77,6 +77,15 @@ class Mesh:
         """How many places along the bed carry a state."""
         return self.elements * NODES
 
+    @property
+    def places(self) -> Float[np.ndarray, " points"]:
+        """Where they lie, as shares of the length."""
+        return ((np.arange(self.elements)[:, None] + POINTS) / self.elements).ravel()
+
+    def local(self, state: Float[Array, " states"]) -> Float[Array, "components points"]:
+        """The concentrations and loadings of a state, without its running totals."""
+        return state[: -2 * self.solutes - 1].reshape(-1, self.points)
+
     def contents(self, states: Float[Array | np.ndarray, "*times states"]) -> Contents:
         """The parts of a state, or of many."""
         solutes, shape = self.solutes, (1 + self.shells, self.solutes, self.elements, NODES)
@@ -88,14 +97,15 @@ class Mesh:
     def transfer(self, states: Float[Array | np.ndarray, "times states"], other: "Mesh") -> Any:
         """The same states on another mesh."""
         xp: Any = np if isinstance(states, np.ndarray) else jnp
-        x = ((np.arange(other.elements)[:, None] + POINTS) / other.elements).ravel()
         series = [
             np.polynomial.legendre.legvander(shell_nodes(mesh.shells), self.shells - 1)
             for mesh in (other, self)
         ]
         contents = self.contents(states)
-        q = xp.einsum("ab,tbsx->tasx", series[0] @ np.linalg.inv(series[1]), self.sample(contents.q, x))
-        parts = self.sample(contents.C, x), q, *contents[2:]
+        q = xp.einsum(
+            "ab,tbsx->tasx", series[0] @ np.linalg.inv(series[1]), self.sample(contents.q, other.places)
+        )
+        parts = self.sample(contents.C, other.places), q, *contents[2:]
         return xp.concatenate([part.reshape(len(states), -1) for part in parts], axis=1)
 
     def derivatives(self, C: Nodal, feed: Any, fixed: bool) -> tuple[Nodal, Nodal]:
@@ -160,7 +170,7 @@ def _apply(matrix: Float[np.ndarray, "results inputs"], values: Any) -> Any:
 
 def _neurons(x: Array) -> Float[Array, " nodes"]:
     """An element's hidden layer, and a bias. Wide units keep it accurate for smooth profiles."""
-    return jnp.append(jnp.tanh(0.5 * (x - np.linspace(-1.5, 2.5, NODES - 1))), 1.0)
+    return jnp.append(jnp.tanh(0.25 * (x - np.linspace(-5, 6, NODES - 1))), 1.0)
 
 
 @jax.jit

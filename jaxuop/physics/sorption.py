@@ -114,7 +114,7 @@ class Freundlich(Isotherm):
 
     q_ref: Scalar = parameter(unit="kg/kg")
     C_ref: Scalar = parameter(unit="kg/m3", exclusive=True)
-    exponent: Scalar = parameter(exclusive=True)
+    exponent: Scalar = parameter(exclusive=True, typical=(0.3, 1.0))
     k: Scalar | None = parameter(None, "1/s")
 
     def equilibrium(self, C: Solutes) -> Solutes:

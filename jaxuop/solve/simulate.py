@@ -18,7 +18,7 @@ from .choice import marcher_for, stepper_for, with_safety_net
 from .compiled import chunk_size, chunks, fused, is_traced
 from .derivatives import trajectory
 from .march import Cursor, Marcher, Status
-from .resolution import ROUGH, SMOOTH, finer, is_resolved, on_mesh, revealed, roughness
+from .resolution import ROUGH, SMOOTH, finer, first_mesh, is_resolved, on_mesh, revealed, roughness
 from .run import Run
 from .setup import Setup, Start, is_timed
 from .steppers import Stepper
@@ -150,6 +150,10 @@ def sufficient(
 ) -> Model:
     """The model on a mesh that will do, given what `integrate` made of it: its own, if a finer one agrees."""
     bed: Any = setup.model.core
+    if bed.sorption.has_shells:
+        surveyed: Any = first_mesh(setup.model, setup.signals, setup.mean, {}).core
+        if surveyed.mesh.shells > bed.mesh.shells:
+            return on_mesh(setup.model, dataclasses.replace(bed.mesh, shells=surveyed.mesh.shells))
     rough = roughness(setup.model, states, np.asarray(setup.beginning[1]))
     if rough < SMOOTH or bed.elements:
         return setup.model

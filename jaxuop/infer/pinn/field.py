@@ -89,7 +89,9 @@ class FieldLosses(Losses):
             C_x, C_xx = jax.jvp(lambda x: along(time, x)[1], (x,), (one,))
             gap = (change - bed.exchange(local, medium)).reshape(-1, solutes)
             # Both as a share of the mass that the feed brings.
-            gaps = jnp.concatenate([gap[:1] - bed.transport(C_x, C_xx, medium)[None], medium.solids * gap[1:]])
+            gaps = jnp.concatenate(
+                [gap[:1] - bed.transport(C_x, C_xx, medium)[None], medium.solids * gap[1:]]
+            )
             return (gaps * self.clock[1] / feed[None]).ravel() * (time <= frame.horizon)
 
         def boundary(time: Array, inputs: Array) -> Array:
@@ -118,5 +120,7 @@ class FieldLosses(Losses):
             fields(weights, self.ends), self.end_inputs
         )
         gained = jnp.cumsum((rates[1:] + rates[:-1]) / 2 * jnp.diff(self.ends)[:, None], axis=0)
-        running = jax.vmap(jnp.interp, (None, None, 1), 1)(times, self.ends, jnp.pad(gained, ((1, 0), (0, 0))))
+        running = jax.vmap(jnp.interp, (None, None, 1), 1)(
+            times, self.ends, jnp.pad(gained, ((1, 0), (0, 0)))
+        )
         return jnp.concatenate([fields(weights, times)[:, :-totals], start[None, -totals:] + running], axis=1)
