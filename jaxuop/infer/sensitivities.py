@@ -10,9 +10,8 @@ from jaxtyping import Array, Float
 
 from ..data.signals import Pieces
 from ..solve.choice import marcher_for, with_safety_net
-from ..solve.compiled import chunk_size, chunks, fused
+from ..solve.compiled import chunk_size, chunks, each_row, fused
 from ..solve.march import Cursor, Marcher, Status, Tangents
-from ..solve.simulate import read_sensors
 from ..solve.steppers import Stepper
 from ..solve.system import System, Values
 from .problem import Launch, Readings
@@ -64,15 +63,19 @@ def read_with_tangents(
     inputs: Float[Array, "rows inputs"],
     of_values: Float[Array, "directions values"],
     of_states: Float[Array, "rows directions states"],
+    count: int,
 ) -> tuple[Float[Array, "rows sensors"], Float[Array, "rows directions sensors"]]:
-    """What the named sensors read, and its derivatives."""
+    """What the named sensors read in the first `count` rows, and its derivatives."""
 
-    def push(*direction: Array) -> tuple:
-        return jax.jvp(
-            lambda *point: read_sensors(system, names, *point, inputs), (values, states), direction
+    def read(state: Array, now: Array, of_state: Array, values: Array, of_values: Array) -> tuple:
+        def measure(values: Array, state: Array) -> Array:
+            return system.measure(system.model(values), state, now, names)
+
+        return jax.vmap(lambda *way: jax.jvp(measure, (values, state), way), out_axes=(None, 0))(
+            of_values, of_state
         )
 
-    return jax.vmap(push, in_axes=(0, 1), out_axes=(None, 1))(of_values, of_states)
+    return each_row(read, count, (states, inputs, of_states), values, of_values)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
@@ -80,6 +83,6 @@ def _chunk(marcher: Marcher, names: tuple[str, ...], *arguments: Any) -> tuple:
     values, _, pieces, count, _, tangents = arguments
     cursor, states, slopes = fused(marcher.run_with_tangents)(*arguments)
     readings = read_with_tangents(
-        marcher.system, names, values, states, pieces.final, tangents.values, slopes
+        marcher.system, names, values, states, pieces.final, tangents.values, slopes, count
     )
     return cursor, slopes[count - 1], *readings

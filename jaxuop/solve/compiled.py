@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import jax.extend.core
+import jax.numpy as jnp
 import numpy as np
 from jax.experimental.xla_metadata import set_xla_metadata
 from jaxtyping import PyTree
@@ -113,6 +114,22 @@ def with_row(rows: PyTree, index: Any, values: PyTree) -> PyTree:
         return jax.lax.dynamic_update_index_in_dim(array, value, index, 0, allow_negative_indices=False)
 
     return jax.tree.map(put, rows, values)
+
+
+def each_row(function: Callable[..., PyTree], count: Any, rows: tuple, *shared: PyTree) -> PyTree:
+    """`function(*row, *shared)` for the first `count` rows. As one fused loop it compiles faster than a vmap."""
+    if jax.default_backend() != "cpu":
+        return jax.vmap(lambda *each: function(*each, *shared))(*rows)
+    function = jax.jit(function)
+
+    def loop(count: Any, rows: tuple, shared: tuple) -> PyTree:
+        size, shapes = len(rows[0]), jax.eval_shape(function, *row(rows, 0), *shared)
+        blank = jax.tree.map(lambda leaf: jnp.zeros((size, *leaf.shape), leaf.dtype), shapes)
+        return jax.lax.fori_loop(
+            0, count, lambda at, found: with_row(found, at, function(*row(rows, at), *shared)), blank
+        )
+
+    return fused(loop)(count, rows, shared)
 
 
 def is_traced(tree: PyTree) -> bool:

@@ -15,7 +15,7 @@ from ..data.signals import Pieces
 from ..physics.bed import Bed
 from ..physics.model import Model, State
 from .choice import marcher_for, stepper_for, with_safety_net
-from .compiled import chunk_size, chunks, fused, is_traced
+from .compiled import chunk_size, chunks, each_row, fused, is_traced
 from .derivatives import trajectory
 from .march import Cursor, Marcher, Status
 from .resolution import ROUGH, SMOOTH, finer, first_mesh, is_resolved, on_mesh, revealed, roughness
@@ -223,6 +223,18 @@ def read_sensors(system: System, names: tuple[str, ...], values: Values, states:
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
+def read_chunk(
+    system: System, names: tuple[str, ...], values: Values, states: Any, inputs: Any, count: int
+) -> Array:
+    """As `read_sensors` for the first `count` rows, but not to be differentiated."""
+
+    def read(state: State, now: Array, values: Values) -> Array:
+        return system.measure(system.model(values), state, now, names)
+
+    return each_row(read, count, (states, inputs), values)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
 def _chunk(
     marcher: Marcher,
     names: tuple[str, ...],
@@ -233,7 +245,7 @@ def _chunk(
     cursor: Cursor,
 ) -> tuple:
     cursor, states = fused(marcher.run)(values, scales, pieces, count, cursor)
-    return cursor, states, read_sensors(marcher.system, names, values, states, pieces.final)
+    return cursor, states, read_chunk(marcher.system, names, values, states, pieces.final, count)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))

@@ -3,12 +3,11 @@
 import functools
 from typing import Any
 
-import jax
 import numpy as np
 
 from ...solve.choice import stepper_for
 from ...solve.compiled import chunk_size, chunks
-from ...solve.simulate import read_sensors
+from ...solve.simulate import read_chunk
 from ..estimate import Estimate, Estimator, Starts, has_effect
 from ..methods import PINN
 from ..noise import first_noise, relearn
@@ -18,8 +17,6 @@ from ..sensitivities import Integrator
 from ..training import NetworkOutput, Trained
 from ..unknowns import Point
 from .windows import Chain, Windows
-
-_read = jax.jit(read_sensors, static_argnums=(0, 1))
 
 
 def train(
@@ -71,7 +68,7 @@ def _output(problem: Problem, network: Any, place: int, launch: Launch, times: A
     experiment, states = problem.experiments[place], network(place, launch, times)
     pieces, _, rows = experiment.signals.pieces(times)
     read = functools.partial(
-        _read, experiment.setup.system, tuple(experiment.model.measurables), launch.values
+        read_chunk, experiment.setup.system, tuple(experiment.model.measurables), launch.values
     )
     parts = chunks((states, pieces.final[rows]), chunk_size(states.shape[1], 2048))
-    return states, np.concatenate([np.asarray(read(*part))[:count] for count, part in parts])
+    return states, np.concatenate([np.asarray(read(*part, count))[:count] for count, part in parts])

@@ -261,7 +261,7 @@ def _train(
         (values, scales, windows, tangents.values), count, (start, tangents.state, (weights, *blanks))
     )
     return *records, *read_with_tangents(
-        system, names, values, records[2], windows.final, tangents.values, records[3]
+        system, names, values, records[2], windows.final, tangents.values, records[3], count
     )
 
 
