@@ -13,9 +13,9 @@ from ..physics.bed import Bed
 from ..physics.bed_mesh import Mesh
 from ..physics.model import Model
 from ..solve.choice import stepper_for
-from ..solve.resolution import finest, on_mesh
+from ..solve.resolution import on_mesh
 from ..solve.setup import Start
-from ..solve.simulate import SimulationError, integrate, sufficient
+from ..solve.simulate import SimulationError, integrate
 from .checks import failures, network_gap
 from .estimate import Estimator, has_effect
 from .methods import PINN, Solver
@@ -23,11 +23,13 @@ from .pinn.curriculum import train
 from .posterior import Posterior
 from .problem import Problem, pose
 from .progress import Progress
+from .referee import Referee
 from .result import Fit
 from .sensitivities import Integrator
 from .training import Trained
 from .unknowns import Interval, Point
 
+_REFINEMENTS = 3
 _METHODS = {"pinn": PINN, "solver": Solver}
 
 
@@ -96,8 +98,10 @@ def fit(
     with Progress(problem.unknowns, progress) as recorder:
         trained = run(problem, method, recorder, starts, seed, problem.unknowns.first)
         result, mesh = _conclude(problem, method, trained, recorder)
-        # A bed's mesh suited the first guess. If the estimate needs a finer one, the search goes on with that.
-        while mesh is not None:
+        # A bed's mesh suited the first guess. If the estimate needs a finer one, the search goes on with it.
+        for _ in range(_REFINEMENTS):
+            if mesh is None:
+                break
             problem = posed(on_mesh(model, mesh))
             again = run(problem, method, recorder, 1, seed, trained.estimate.point)
             trained = again._replace(starts=trained.starts, felt_at_first=trained.felt_at_first)
@@ -129,20 +133,21 @@ def _conclude(
     posterior = Posterior.of(problem, trained.estimate._replace(point=point), effective)
     model, runs, gaps, starts, unsolved = problem.model_at(point), [], [], [], []
     solver = (method.solver, method.tolerance) if isinstance(method, Solver) else ()
-    is_bed, needed = isinstance(model.core, Bed), [model]
+    referee = Referee(problem, trained.estimate) if isinstance(model.core, Bed) else None
+    # A bed's network is more accurate than the solver is by default.
+    stepper = stepper_for(model, *solver or (None, 1e-6 if referee else None))
     for place, experiment in enumerate(problem.experiments):
         launch = experiment.launch(problem.unknowns, point)
         starts.append(dict(zip(model.states, launch.start.tolist(), strict=True)))
-        own = experiment.setup.system.model(launch.values) if is_bed else model
+        own = experiment.setup.system.model(launch.values) if referee else model
         setup = dataclasses.replace(experiment.setup, model=own, values=launch.values, given=starts[-1])
         # The check covers the observed span too, whatever times the user asked for.
         times = np.append(
             setup.times, np.unique(problem.observations.times[problem.observations.experiment == place])
         )
         try:
-            states, readings = integrate(setup, stepper_for(model, *solver), times)
-            if is_bed:
-                needed.append(sufficient(setup, stepper_for(model, *solver), times, states, readings))
+            solve = functools.partial(referee.solve, place) if referee else integrate
+            states, readings = solve(setup, stepper, times)
         except SimulationError as error:
             unsolved.append(str(error))
             states, readings = (
@@ -168,4 +173,4 @@ def _conclude(
         posterior=posterior,
         predicted=trained.estimate.evaluation[0],
     )
-    return result, finest(needed) if is_bed and finest(needed) != finest([model]) else None
+    return result, referee.verdict(posterior, gap) if referee and not unsolved else None

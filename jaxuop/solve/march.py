@@ -14,7 +14,7 @@ from jaxtyping import Array, Float, Int
 from ..data.signals import Pieces
 from ..physics.model import Model, State
 from ..physics.parameters import Scalar
-from .compiled import row, with_row
+from .compiled import largest, row, with_row
 from .steppers import Explicit, Field, Stepper
 from .system import System, Values
 
@@ -79,7 +79,7 @@ class Marcher:
         length, ends = _next_step(piece, cursor)
         allowed = self.stepper.allowance(cursor.state, after, scales)
         excess = jnp.where(jnp.isfinite(after + error), abs(error) / allowed, jnp.inf)
-        excess = jax.lax.stop_gradient(excess).max()
+        excess = largest(jax.lax.stop_gradient(excess))
         good = excess <= 1
         growth = jnp.clip(0.9 * excess ** (-1 / self.stepper.error_order), 0.2, 5.0)
         # A step that the end of its piece cut short says little about how long the next may be.

@@ -18,7 +18,7 @@ from .choice import marcher_for, stepper_for, with_safety_net
 from .compiled import chunk_size, chunks, each_row, fused, is_traced
 from .derivatives import trajectory
 from .march import Cursor, Marcher, Status
-from .resolution import ROUGH, SMOOTH, finer, first_mesh, is_resolved, on_mesh, revealed, roughness
+from .resolution import ROUGH, SMOOTH, finer, is_resolved, on_mesh, revealed, roughness
 from .run import Run
 from .setup import Setup, Start, is_timed
 from .steppers import Stepper
@@ -139,28 +139,6 @@ def resolved(
         if (model := finer(setup.model, rough)) is None:
             raise SimulationError(_TOO_SHARP)
         setup, coarse = setup.with_model(model), readings
-
-
-def sufficient(
-    setup: Setup,
-    stepper: Stepper,
-    times: Float[np.ndarray, " times"],
-    states: np.ndarray,
-    readings: np.ndarray,
-) -> Model:
-    """The model on a mesh that will do, given what `integrate` made of it: its own, if a finer one agrees."""
-    bed: Any = setup.model.core
-    if bed.sorption.has_shells:
-        surveyed: Any = first_mesh(setup.model, setup.signals, setup.mean, {}).core
-        if surveyed.mesh.shells > bed.mesh.shells:
-            return on_mesh(setup.model, dataclasses.replace(bed.mesh, shells=surveyed.mesh.shells))
-    rough = roughness(setup.model, states, np.asarray(setup.beginning[1]))
-    if rough < SMOOTH or bed.elements:
-        return setup.model
-    if (model := finer(setup.model, rough)) is None:
-        raise SimulationError(_TOO_SHARP)
-    fine, _, truth = resolved(setup.with_model(model), stepper, times)
-    return setup.model if is_resolved(setup.model, rough, readings, truth) else fine.model
 
 
 def _traced(setup: Setup, stepper: Stepper, wanted: Any = None) -> tuple[Run, Any]:

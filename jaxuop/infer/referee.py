@@ -1,0 +1,69 @@
+"""Whether the mesh that a bed was fitted on suits the estimate, judged by a run on a finer one."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+
+from ..physics.bed_mesh import MOST_ELEMENTS, Mesh
+from ..solve.resolution import ROUGH, finer, finest, first_mesh, on_mesh, roughness
+from ..solve.setup import Setup
+from ..solve.simulate import resolved
+from ..solve.steppers import Stepper
+from .estimate import Estimate
+from .noise import likelihood
+from .posterior import Posterior
+from .problem import Problem
+from .uncertainty import covariance
+
+# The mesh's error may be this share of the noise, or else move an estimate by this share of itself.
+_HIDDEN, _HARMLESS = 0.2, 5e-4
+_LARGEST_GAP = 5e-3
+
+
+class Referee:
+    """Solves each experiment on a finer mesh than the fit's, and keeps what that shows."""
+
+    def __init__(self, problem: Problem, estimate: Estimate) -> None:
+        self.problem, self.estimate = problem, estimate
+        self.own = finest([problem.experiments[0].model])
+        self.needed, self.predicted = self.own, estimate.evaluation[0].copy()
+
+    def solve(
+        self, place: int, setup: Setup, stepper: Stepper, times: Float[np.ndarray, " times"]
+    ) -> tuple[Float[np.ndarray, "times states"], Float[np.ndarray, "times names"]]:
+        """As `integrate`, for `times` that hold those of the experiment's samples."""
+        model, shells = finer(setup.model) or setup.model, self.own.shells
+        if shells > 1:
+            shells = finest([first_mesh(model, setup.signals, setup.mean, {})]).shells
+            model = on_mesh(model, dataclasses.replace(finest([model]), shells=shells))
+        fine, states, readings = resolved(setup.with_model(model), stepper, times)
+        mesh = finest([fine.model])
+        states = mesh.transfer(states, self.own)
+        rough = mesh.elements > 2 * self.own.elements or (
+            roughness(setup.model, states, np.asarray(setup.beginning[1])) > ROUGH
+        )
+        self._need(max(mesh.elements // 2, 2 * self.own.elements) if rough else 1, shells)
+
+        observations, order = self.problem.observations, np.argsort(times)
+        own = observations.experiment == place
+        columns = observations.per_sample([list(model.measurables).index(name) for name in observations.names])
+        self.predicted[own] = readings[order[np.searchsorted(times[order], observations.times[own])], columns[own]]
+        return states, readings
+
+    def verdict(self, posterior: Posterior, gap: float | None) -> Mesh | None:
+        """The mesh to fit again on, if the present one spoils the fields or biases the estimate."""
+        predicted, jacobian = self.estimate.evaluation
+        weights = likelihood(self.estimate.noise, self.problem.observations, predicted)[2]
+        error, total = self.predicted - predicted, posterior.curvature + np.diag(self.problem.unknowns.prior[1])
+        shift = covariance(total, total) @ ((weights * error) @ jacobian)
+        biased = np.mean(weights * error**2) > _HIDDEN**2 and (abs(shift) * posterior.identifiable).max() > _HARMLESS
+        if biased or (gap or 0) > _LARGEST_GAP:
+            self._need(2 * self.own.elements, 1)
+        return None if self.needed == self.own else self.needed
+
+    def _need(self, elements: int, shells: int) -> None:
+        bed: Any = self.problem.experiments[0].model.core
+        elements = bed.elements or min(max(elements, self.needed.elements), MOST_ELEMENTS)
+        self.needed = dataclasses.replace(self.needed, elements=elements, shells=max(shells, self.needed.shells))
