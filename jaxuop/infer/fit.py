@@ -159,6 +159,8 @@ def _conclude(
         readings = readings[: len(setup.times)]
         runs.append(setup.result(readings, np.isfinite(readings).all(), states[: len(setup.times)]))
     gap = float(np.max(gaps)) if gaps else None
+    mesh = referee.verdict(posterior, gap) if referee and not unsolved else None
+    posterior = referee.widened(posterior) if referee else posterior
     result = Fit(
         method="pinn" if isinstance(method, PINN) else "solver",
         model=model,
@@ -173,4 +175,4 @@ def _conclude(
         posterior=posterior,
         predicted=trained.estimate.evaluation[0],
     )
-    return result, referee.verdict(posterior, gap) if referee and not unsolved else None
+    return result, mesh

@@ -16,6 +16,7 @@ from .noise import likelihood
 from .posterior import Posterior
 from .problem import Problem
 from .uncertainty import covariance
+from .unknowns import Point
 
 # The mesh's error may be this share of the noise, or else move an estimate by this share of itself.
 _HIDDEN, _HARMLESS = 0.2, 5e-4
@@ -52,16 +53,27 @@ class Referee:
         self.predicted[own] = readings[order[np.searchsorted(times[order], observations.times[own])], columns[own]]
         return states, readings
 
+    def widened(self, posterior: Posterior) -> Posterior:
+        """The posterior with the mesh's error counted as uncertainty, which matters for very precise data."""
+        pull = self._errors()[1] * posterior.effective
+        return dataclasses.replace(posterior, scatter=posterior.scatter + np.outer(pull, pull))
+
     def verdict(self, posterior: Posterior, gap: float | None) -> Mesh | None:
         """The mesh to fit again on, if the present one spoils the fields or biases the estimate."""
-        predicted, jacobian = self.estimate.evaluation
-        weights = likelihood(self.estimate.noise, self.problem.observations, predicted)[2]
-        error, total = self.predicted - predicted, posterior.curvature + np.diag(self.problem.unknowns.prior[1])
-        shift = covariance(total, total) @ ((weights * error) @ jacobian)
-        biased = np.mean(weights * error**2) > _HIDDEN**2 and (abs(shift) * posterior.identifiable).max() > _HARMLESS
+        size, pull = self._errors()
+        total = posterior.curvature + np.diag(self.problem.unknowns.prior[1])
+        shifts = abs(covariance(total, total) @ pull) * posterior.identifiable
+        biased = size > _HIDDEN and shifts.max() > _HARMLESS
         if biased or (gap or 0) > _LARGEST_GAP:
             self._need(2 * self.own.elements, 1)
         return None if self.needed == self.own else self.needed
+
+    def _errors(self) -> tuple[float, Point]:
+        """The mesh's error as a share of the noise, and what it adds to the gradient of the cost."""
+        predicted, jacobian = self.estimate.evaluation
+        weights = likelihood(self.estimate.noise, self.problem.observations, predicted)[2]
+        error = self.predicted - predicted
+        return np.sqrt(np.mean(weights * error**2)), (weights * error) @ jacobian
 
     def _need(self, elements: int, shells: int) -> None:
         bed: Any = self.problem.experiments[0].model.core
