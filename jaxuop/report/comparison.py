@@ -77,7 +77,7 @@ class Comparison:
 
     @functools.cached_property
     def scores(self) -> pd.DataFrame:
-        """R2 and the relative L2 error, by method, span and sensor. A sensor that never varies is left out."""
+        """R2 and the relative L2 error, by method, span and sensor, for the sensors that vary."""
         rows = [
             (label, span, sensor, r2(*pair), relative_error(*pair))
             for label in self.entries
@@ -94,7 +94,7 @@ class Comparison:
 
     @property
     def table(self) -> pd.DataFrame:
-        """For each method: the sensors' mean R2 and worst error on each span, what it fitted, and its time."""
+        """For each method: the sensors' mean R2 and worst error on each span, its size and its time."""
         by_span, columns = self.scores.groupby(["span", "method"], observed=True), {}
         summaries = {
             "R2": by_span["R2"].agg(lambda scores: scores.mean(skipna=False)),
@@ -137,38 +137,30 @@ class Comparison:
 
     def draw(self, axis: "Axes", name: str, load: str = TRAINING) -> None:
         """One panel of `plot`, on axes of your own."""
-        spans, shown = (
-            [span for span in self.samples if span == load or (load, span) == (TRAINING, FORECAST)],
-            [],
-        )
-        for span in spans:
-            own = self.samples[span][self.samples[span]["sensor"] == name]
-            style = (
-                {"color": "k", "label": "observed"}
-                if span == TRAINING
-                else {"color": "0.6", "label": "held back"}
-            )
-            axis.plot(
-                self.clock.index(own["t"].to_numpy()),
-                own["value"],
-                ".",
-                ms=7 if len(own) < 30 else 3.5,
-                **style,
-            )  # pyright: ignore[reportArgumentType]
-            shown += list(own["value"])
-        if load == TRAINING:
-            ends = np.array([self.samples[load]["t"].min(), self.samples[load]["t"].max()])
-            axis.axvspan(*self.clock.index(ends), color="0.94", zorder=0, label="training span")
+        self.draw_observed(axis, name, load)
+        (low, high), observed = axis.get_ylim(), bool(axis.lines)
         for place, (label, entry) in enumerate(self.entries.items()):
             if name in (table := entry.predictions[load]):
                 text = plain(label) + ", NOT CONVERGED" * (not entry.converged)
                 axis.plot(
                     self.clock.index(table.index.to_numpy()), table[name], f"C{place}", lw=1, label=text
                 )
-        if shown and np.ptp(shown) > 0:
+        if observed:
             # A method that runs away must not flatten the rest.
-            low, high = axis.get_ylim()
-            axis.set_ylim(max(low, min(shown) - np.ptp(shown)), min(high, max(shown) + np.ptp(shown)))
+            axis.set_ylim(*np.clip(axis.get_ylim(), 2 * low - high, 2 * high - low))
+
+    def draw_observed(self, axis: "Axes", name: str, load: str = TRAINING) -> None:
+        """That panel's observations, training span and labels, with no method."""
+        spans = (TRAINING, FORECAST) if load == TRAINING else (load,)
+        for span in filter(self.samples.__contains__, spans):
+            own = self.samples[span].query("sensor == @name")
+            colour, label = ("k", "observed") if span == TRAINING else ("0.6", "held back")
+            if len(own):
+                times, size = self.clock.index(np.asarray(own["t"])), 7 if len(own) < 30 else 3.5
+                axis.plot(times, own["value"], ".", ms=size, color=colour, label=label)
+        if load == TRAINING:
+            ends = np.array([self.samples[load]["t"].min(), self.samples[load]["t"].max()])
+            axis.axvspan(*self.clock.index(ends), color="0.94", zorder=0, label="training span")
         axis.set_ylabel(plain(join_label(name, self.units[name])))
         label_time(axis, self.clock)
 

@@ -39,5 +39,5 @@ def add_legend(figure: "Figure") -> None:
         for axis in figure.axes
         for handle, label in zip(*axis.get_legend_handles_labels(), strict=True)
     }
-    columns = min(len(entries), int(figure.get_figwidth() / 1.3))
+    columns = min(len(entries), int(figure.get_figwidth() / 1.25))
     figure.legend(entries.values(), entries.keys(), loc="outside lower center", ncols=columns, frameon=False)

@@ -3,6 +3,7 @@
 import abc
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from numbers import Real
 from typing import Any, Self
 
 import equinox as eqx
@@ -57,7 +58,8 @@ class MassAction(Kinetics):
     def of(cls, matrix: Matrix) -> "MassAction":
         """The reactions of a Petersen matrix."""
         for process, row in matrix.items():
-            if not (isinstance(row, Mapping) and row and np.isfinite(list(row.values())).all()):
+            amounts = list(row.values()) if isinstance(row, Mapping) else []
+            if not (any(amounts) and all(isinstance(made, Real) and math.isfinite(made) for made in amounts)):
                 raise ValueError(
                     f"Process {process!r} is {row!r}, but must map species to numbers, as in {{'S': -1}}."
                 )
