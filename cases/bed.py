@@ -2,6 +2,7 @@
 
 With no file, the curve is simulated for the bench column of Li, Spelman and Sansalone (2024), with 2% noise.
 With --curve, it is your own carbon filter's: a table of times and of `C` at the outlet, with their units.
+With --paper, it adds the counterparts of that paper's Figures 7 and 8, with its three baselines.
 
     python cases/bed.py --curve pilot.csv --feed 9e-8 --length 0.1 --ebct 366 --bulk-density 450
 """
@@ -14,7 +15,7 @@ import pandas as pd
 
 import jaxuop as uop
 from jaxuop.data.clock import Clock
-from jaxuop.report.figures import panels
+from jaxuop.report.figures import add_legend, panels
 
 CARBON_UNKNOWNS = ["q_ref", "exponent", "D_s"]
 
@@ -62,6 +63,28 @@ def plot_other_feeds(fit, feed):
     return figure
 
 
+def reproduce_paper(method, out):
+    """Train on the exact curve at 0.5 mg/L, then draw the fields and predict three stronger feeds."""
+    times = np.linspace(0, 12 * 3600, 145)
+    feeds = {f"{mg_per_litre:g} mg/L": {"C": 1e-3 * mg_per_litre} for mg_per_litre in (0.5, 1, 2.5, 5)}
+    loads = {
+        name: (feed, uop.simulate(bench_column(), feed, times=times).to_frame()[["C"]])
+        for name, feed in feeds.items()
+    }
+    feed, observed = loads.pop("0.5 mg/L")
+    methods = ["MLP", "lagged MLP", "LSTM", method]
+    result = uop.compare(bench_column(0.02, 1e-5), feed, observed, ["k_f", "D_h"], None, methods, loads=loads)
+    print(f"\nFigure 8: trained at 0.5 mg/L, without noise\n{result}")
+    uop.export(result, out / "bed_figure8.csv")
+    result.plot().savefig(out / "bed_figure8.png", dpi=150)
+
+    fields = result[method].states.plot_fields()
+    outlet = np.full(len(times), bench_column().length)
+    fields.axes[0].plot(times / 3600, outlet, "C3x", ms=3, clip_on=False, label="observed")
+    add_legend(fields)
+    fields.savefig(out / "bed_figure7.png", dpi=150)
+
+
 def main(arguments=None):
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -73,6 +96,7 @@ def main(arguments=None):
     parser.add_argument("--diameter", type=float, default=1e-3, help="of a grain, m")
     parser.add_argument("--porosity", type=float, default=0.4)
     parser.add_argument("--method", default="pinn", choices=["pinn", "solver"])
+    parser.add_argument("--paper", action="store_true", help="add the baselines and the paper's figures")
     parser.add_argument("--out", type=Path, default=Path("results"))
     options = parser.parse_args(arguments)
     missing = [f"--{name}" for name in needed if not (vars(options)[name.replace("-", "_")] or 0) > 0]
@@ -86,6 +110,8 @@ def main(arguments=None):
     figures = {"fit": fit.plot(), "fields": fit.states.plot_fields(), "feeds": plot_other_feeds(fit, feed)}
     for name, figure in figures.items():
         figure.savefig(options.out / f"bed_{name}.png", dpi=150)
+    if options.paper:
+        reproduce_paper(options.method, options.out)
     return fit
 
 

@@ -71,7 +71,7 @@ def convergence(schedule):
             estimates.axhline(k, color="0.8", zorder=0)
             estimate = fit.parameters.loc["k", "estimate"]
             rows[label, k] = estimate, abs(estimate / k - 1), history.index[-1], fit.converged
-        losses.set(title=label, xlabel="step", ylabel="mean squared scaled residual")
+        losses.set(title=label, xlabel="step", ylabel="scaled loss [-]")
         estimates.set(xlabel="step", ylabel="k [1/d]")
     add_legend(figure)
     table = pd.DataFrame(rows.values(), pd.MultiIndex.from_tuples(rows, names=["recipe", "k"]))

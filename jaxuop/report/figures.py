@@ -39,5 +39,6 @@ def add_legend(figure: "Figure") -> None:
         for axis in figure.axes
         for handle, label in zip(*axis.get_legend_handles_labels(), strict=True)
     }
-    columns = min(len(entries), int(figure.get_figwidth() / 1.25))
+    inches = sum(0.7 + 0.075 * len(label) for label in entries)
+    columns = math.ceil(len(entries) / math.ceil(inches / figure.get_figwidth()))
     figure.legend(entries.values(), entries.keys(), loc="outside lower center", ncols=columns, frameon=False)
