@@ -80,7 +80,7 @@ def reproduce_paper(method, out):
 
     fields = result[method].states.plot_fields()
     outlet = np.full(len(times), bench_column().length)
-    fields.axes[0].plot(times / 3600, outlet, "C3x", ms=3, clip_on=False, label="observed")
+    fields.axes[0].plot(times / 3600, outlet, "C3x", ms=3, clip_on=False, label="observed", scalex=False)
     add_legend(fields)
     fields.savefig(out / "bed_figure7.png", dpi=150)
 

@@ -158,3 +158,11 @@ def test_a_network_that_cannot_be_trained_is_refused(model, rows, message):
 def test_mistakes_are_named(build, message):
     with pytest.raises(ValueError, match=message):
         build()
+
+
+def test_the_prior_narrows_for_a_known_law_and_widens_for_a_sharp_one():
+    noise, widths = np.random.default_rng(1).normal(1, 0.02, (len(T), 1)), []
+    for rate in (lambda Y: Y, RATES["haldane"]):
+        fit = uop.fit(TANK, load(), outlet(rate, load()) * noise, "network", EMPTY)
+        widths.append(fit.problem.unknowns.members[-1].prior[1])
+    assert widths[0] < 1 < widths[1]

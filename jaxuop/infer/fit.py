@@ -18,6 +18,7 @@ from ..solve.setup import Start
 from ..solve.simulate import SimulationError, integrate
 from .checks import failures, network_gap
 from .estimate import Estimator, has_effect
+from .flexibility import best_width, with_width
 from .methods import PINN, Solver
 from .pinn.curriculum import train
 from .posterior import Posterior
@@ -96,15 +97,26 @@ def fit(
     )
     problem = posed(model)
     with Progress(problem.unknowns, progress) as recorder:
+
+        def resume(problem: Problem, trained: Trained) -> Trained:
+            again = run(problem, method, recorder, 1, seed, trained.estimate.point)
+            return again._replace(starts=trained.starts, felt_at_first=trained.felt_at_first)
+
         trained = run(problem, method, recorder, starts, seed, problem.unknowns.first)
+        width = 1.0
+        # A network's prior was a guess too. The search goes on with the one that the data support.
+        for _ in range(_REFINEMENTS):
+            if (better := best_width(problem, trained.estimate)) == width:
+                break
+            width, problem = better, with_width(problem, better)
+            trained = resume(problem, trained)
         result, mesh = _conclude(problem, method, trained, recorder)
         # A bed's mesh suited the first guess. If the estimate needs a finer one, the search goes on with it.
         for _ in range(_REFINEMENTS):
             if mesh is None:
                 break
-            problem = posed(on_mesh(model, mesh))
-            again = run(problem, method, recorder, 1, seed, trained.estimate.point)
-            trained = again._replace(starts=trained.starts, felt_at_first=trained.felt_at_first)
+            problem = with_width(posed(on_mesh(model, mesh)), width)
+            trained = resume(problem, trained)
             result, mesh = _conclude(problem, method, trained, recorder)
     return result
 

@@ -1,5 +1,6 @@
 """What every plot shares. matplotlib is imported only when a figure is made."""
 
+import itertools
 import math
 from collections.abc import Hashable
 from typing import TYPE_CHECKING
@@ -39,6 +40,7 @@ def add_legend(figure: "Figure") -> None:
         for axis in figure.axes
         for handle, label in zip(*axis.get_legend_handles_labels(), strict=True)
     }
-    inches = sum(0.7 + 0.075 * len(label) for label in entries)
-    columns = math.ceil(len(entries) / math.ceil(inches / figure.get_figwidth()))
+    # Each entry takes about this many inches, and the longest decide how many fit in a row.
+    widths = itertools.accumulate(sorted((0.68 + 0.075 * len(label) for label in entries), reverse=True))
+    columns = max(sum(width <= figure.get_figwidth() for width in widths), 1)
     figure.legend(entries.values(), entries.keys(), loc="outside lower center", ncols=columns, frameon=False)

@@ -20,8 +20,8 @@ from .learner import Weights
 _KNEES = np.geomspace(0.01, 10, 8)
 # Units on two concentrations, for rates that turn on a ratio, as hydrolysis does.
 _RATIOS = (0.1, 1.0, 10.0)
-# The priors: a factor of ten on the level, and half an order of reaction at each knee.
-_LEVEL, _KNEE, _RATIO = np.log(10), 0.5, 0.2
+# The priors: a factor of thirty on the level, and half an order of reaction at each knee.
+_LEVEL, _KNEE, _RATIO = np.log(30), 0.5, 0.2
 
 
 @dataclasses.dataclass(frozen=True)
