@@ -37,6 +37,8 @@ def arguments():
     options = parser.parse_args()
     if options.observed and (not options.influent or options.paper or options.noise):
         parser.error("--observed needs its --influent, and goes with neither --paper nor --noise")
+    if not (options.days > 0 and options.noise >= 0):
+        parser.error("--days must be positive, and --noise cannot be negative")
     return options
 
 

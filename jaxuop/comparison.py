@@ -147,11 +147,11 @@ class _Contest:
 
     def _physical(self, model: Model, names: list[str], method: Any) -> tuple[Any, Callable]:
         start, is_black_box = self.setup.stated, isinstance(model, NeuralODE)
-        settings = {"origin": self.setup.clock.origin} | self.settings
+        settings: dict[str, Any] = {"origin": self.setup.clock.origin} | self.settings
         if is_black_box:
             start = {name: value for name, value in self.setup.given.items() if name in model.states} or None
         for key in settings.keys() & {"bounds", "priors"} if learners(model) else ():
-            settings[key] = {name: ends for name, ends in settings[key].items() if match(name, names)}
+            settings[key] = {name: ends for name, ends in (settings[key] or {}).items() if match(name, names)}
 
         def inputs(load: Load) -> Table:
             if not is_black_box:
@@ -233,7 +233,7 @@ def _samples(setup: Setup, table: Table) -> pd.DataFrame:
 
 def _split(setup: Setup, observed: Table, split: Any) -> tuple[Table, Table]:
     """The observations up to a time, and those after it."""
-    clock, times = setup.clock, _samples(setup, observed)["t"]
+    clock, times = setup.clock, np.asarray(_samples(setup, observed)["t"])
     columns = [c for c in columns_of(observed, "the observations").values() if c.index is not None]
     last = (times.min() + times.max()) / 2
     if split is not None:
@@ -255,7 +255,11 @@ def _split(setup: Setup, observed: Table, split: Any) -> tuple[Table, Table]:
 
 def _load(setup: Setup, given: Table, samples: pd.DataFrame) -> Load:
     signals = setup.signals
-    rows = np.unique(signals.rows) if len(signals.rows) > 2 else np.linspace(*signals.edges[[0, -1]], _ROWS)
+    rows = (
+        np.unique(signals.rows)
+        if len(signals.rows) > 2
+        else np.linspace(signals.edges[0], signals.edges[-1], _ROWS)
+    )
     times = np.union1d(rows, samples["t"])
     pieces, _, places = signals.pieces(times)
     return Load(

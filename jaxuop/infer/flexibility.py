@@ -4,6 +4,7 @@ Too narrow a prior bends a sharp law and leaves it outside its band. Too wide a 
 """
 
 import dataclasses
+from typing import Any
 
 import numpy as np
 
@@ -12,11 +13,11 @@ from .noise import likelihood
 from .problem import Problem
 from .unknowns import Unknowns
 
-_WIDTHS = 2.0 ** np.arange(-2, 4.5, 0.5)
+_WIDTHS = 2.0 ** np.arange(-3, 4.5, 0.5)
 
 
 def best_width(problem: Problem, estimate: Estimate) -> float:
-    """The width under which the data are likeliest, with the model taken as linear about the estimate."""
+    """The upper end of the widths that the data support, with the model linearised about the estimate."""
     if not problem.unknowns.weights.any():
         return 1.0
     (predicted, jacobian), (centre, precision) = estimate.evaluation, problem.unknowns.prior
@@ -27,13 +28,16 @@ def best_width(problem: Problem, estimate: Estimate) -> float:
 
     def surprise(width: float) -> float:
         prior = np.where(problem.unknowns.weights, width**-2, np.maximum(precision, 1e-4))
-        total = np.linalg.qr(np.vstack([root, np.diag(np.sqrt(prior))]), mode="r")
+        total: Any = np.linalg.qr(np.vstack([root, np.diag(np.sqrt(prior))]), mode="r")
         gain = np.linalg.solve(total.T, gradient + prior * offset)
         volume = 2 * np.log(abs(total.diagonal())).sum() - np.log(prior).sum()
         # The last term keeps the width near one where the data do not say.
         return prior @ offset**2 - gain @ gain + volume + np.log(width) ** 2
 
-    return float(min(_WIDTHS, key=surprise))
+    surprises = np.array([surprise(width) for width in _WIDTHS])
+    # The width is itself uncertain. Erring wide costs little, but erring narrow makes the band false.
+    plausible = _WIDTHS[~(surprises > surprises.min() + 3.84)]
+    return float(min(plausible[-1], 2 * _WIDTHS[surprises.argmin()]))
 
 
 def with_width(problem: Problem, width: float) -> Problem:
