@@ -98,3 +98,10 @@ def test_the_sludge_case_recovers_the_parameters(monkeypatch, tmp_path, capsys):
 def test_the_tank_case_finds_k_from_four_points(monkeypatch, tmp_path):
     run_case(monkeypatch, "tank.py", "--only", "four_points", "--out", tmp_path)
     assert pd.read_csv(tmp_path / "tank_four_points.csv")["k"].item() == pytest.approx(1, rel=1e-4)
+
+
+def test_the_bed_case_predicts_other_feeds_where_the_baselines_cannot(tmp_path):
+    runpy.run_path(str(CASES / "bed.py"))["reproduce_paper"]("pinn", tmp_path)
+    table = pd.read_csv(tmp_path / "bed_figure8.csv", index_col=0)
+    assert table.loc["PINN", "5 mg/L error"] < 1e-3
+    assert (table.drop("PINN")["5 mg/L R2"] < 0).all()

@@ -1,5 +1,6 @@
 """Hybrid and black-box neural ODEs, against the laws that secretly made their data."""
 
+import diffrax
 import numpy as np
 import pandas as pd
 import pytest
@@ -72,6 +73,12 @@ def test_the_result_does_not_depend_on_the_units(noisy):
     observed = pd.DataFrame({"Y": 1e-6 * noisy.problem.observations.values}, T)
     fit = uop.fit(TANK, load(20e-6), observed, "network", EMPTY)
     np.testing.assert_allclose(1e6 * fit.learned().to_numpy(), noisy.learned().to_numpy(), rtol=1e-3)
+
+
+def test_a_diffrax_solver_trains_the_same_network(noisy):
+    observed = pd.DataFrame({"Y": noisy.problem.observations.values}, T)
+    fit = uop.fit(TANK, load(), observed, "network", EMPTY, method=uop.Solver(diffrax.Tsit5()))
+    np.testing.assert_allclose(fit.learned()["estimate"], noisy.learned()["estimate"], rtol=1e-3)
 
 
 def test_a_matrix_alone_learns_a_batch_and_conserves_its_mass():

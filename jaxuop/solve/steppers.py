@@ -104,7 +104,10 @@ class Diffrax(Stepper):
         import optimistix
 
         newton = optimistix.Chord(rtol=self.tolerance / 10, atol=self.tolerance / 1e3)
-        solver = self.solver or diffrax.Kvaerno5(root_finder=newton, scan_kind="bounded")
+        solver = self.solver or diffrax.Kvaerno5(root_finder=newton)
+        if isinstance(solver, diffrax.AbstractRungeKutta):
+            # By default its loop over the stages has reverse derivatives only, and a fit needs forward ones.
+            solver = dataclasses.replace(solver, scan_kind="bounded")
         term = diffrax.ODETerm(lambda t, y, _: field(t, y * field.scales) / field.scales)
         interval = (term, elapsed, elapsed + length, state / field.scales, None)
         after, error, _, _, result = solver.step(*interval, solver.init(*interval), False)
