@@ -28,18 +28,6 @@ def sludge():
     return tank, reference("sludge_rain_influent"), solution, solution.iloc[0].to_dict()
 
 
-def tank_load(loading):
-    """Flow and influent as functions of time: sine waves, with faster ones added in loadings 2 to 4."""
-
-    def waves(periods):
-        return lambda t: (
-            1 + sum(a * np.sin(2 * np.pi * t / p) for a, p in zip((0.4, 0.3, 0.2), periods, strict=False))
-        )
-
-    flow = waves((5, 1.7, 0.77) if loading in (2, 4) else (5,))
-    return {"Q": flow, "Y_in": waves((2.5, 1.3, 0.59) if loading in (3, 4) else (2.5,))}
-
-
 def error(run, truth, rows=slice(None)):
     """The relative L2 error of the worst state that varies."""
     true = truth.to_numpy()[: len(run.t)][rows]

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import scipy.signal
 from harness import report
-from problems import JUDGED, KINETICS, TRAINING_ROWS, sludge, tank_load, worst_parameter
+from problems import JUDGED, KINETICS, TRAINING_ROWS, sludge, worst_parameter
 
 import jaxuop as uop
 
@@ -41,7 +41,7 @@ def guesses():
 def tank_trial(random):
     times, truth = np.linspace(0, 10, 101), within(1.6, {"k": 1.0}, random)
     model = uop.Tank(uop.Decay(0.1), volume=1)
-    return model, truth, tank_load(4), {"start": {"Y": 0}, "times": times}, ["Y"]
+    return model, truth, uop.examples.tank_load(4), {"start": {"Y": 0}, "times": times}, ["Y"]
 
 
 def sludge_trial(random):

@@ -120,7 +120,7 @@ def search(seeds):
 
 
 def compare(name, shapes, train, validation, test, caches):
-    """Against MLPRegressor as it comes, on a tenth of the shapes, and then with its settings tuned."""
+    """Against MLPRegressor as it comes, on a seventh of the shapes, and then with its settings tuned."""
 
     def errors_of(predictors):
         return [rmse(validation[1], predict(validation[0])) for predict in predictors]
@@ -140,7 +140,7 @@ def compare(name, shapes, train, validation, test, caches):
         networks, seconds = both_clocks(lambda: perceptrons.grow(shapes, *train, np.random.RandomState(0)))
         predictors = [functools.partial(perceptrons.predict, network.layers) for network in networks]
         describe("jaxuop", predictors, seconds, cache=cache)
-    describe("MLPRegressor", *both_clocks(lambda: rival(shapes[::11])))
+    describe("MLPRegressor", *both_clocks(lambda: rival(shapes[::7])))
     options = [{"activation": "tanh", "alpha": alpha} for alpha in (1e-4, 0.1, 0.3, 1.0, 3.0)]
     best = min(options, key=lambda settings: np.median(errors_of(rival(shapes[::45], **settings))))
     describe("MLPRegressor, tuned", *both_clocks(lambda: rival(shapes, **best)), **best)

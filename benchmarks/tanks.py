@@ -13,7 +13,6 @@ from problems import (
     error,
     reference,
     sludge,
-    tank_load,
     worst_parameter,
 )
 
@@ -34,7 +33,7 @@ def tank(method="pinn"):
     for loading, k, sparse in [(4, 1, 0), (1, 1, 0), (2, 1, 0), (3, 1, 0), (4, 5, 0), (4, 1, 1)]:
         truth = reference(f"tank_loading{loading}_k{k}")[["Y"]]
         observed = truth.iloc[200:801:200] if sparse else truth.iloc[:1001:10]
-        arguments = (model, tank_load(loading), observed, ["k"], {"Y": 0}, truth.index, method)
+        arguments = (model, uop.examples.tank_load(loading), observed, ["k"], {"Y": 0}, truth.index, method)
         fit, seconds = cold_and_warm(lambda: uop.fit(*arguments))  # noqa: B023
         name = (
             "tank-sparse"

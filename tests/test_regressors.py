@@ -46,8 +46,9 @@ def test_evidence_updates_reach_bayesian_ridge_on_a_linear_model():
     def linearise(weights):
         return inputs @ weights - target, jax.numpy.asarray(inputs.T)
 
-    trained = jax.jit(lambda: evidence.train(linearise, jax.numpy.zeros(8), jax.numpy.ones(()), 40.0, 100))()
-    assert trained.penalty == pytest.approx(ridge.lambda_ / ridge.alpha_, rel=0.02)
+    start = jax.numpy.zeros(8), np.zeros(8, int), np.ones(1)
+    trained = jax.jit(lambda: evidence.train(linearise, *start, 40.0, 100))()
+    assert trained.penalties[0] == pytest.approx(ridge.lambda_ / ridge.alpha_, rel=0.02)
     np.testing.assert_allclose(trained.weights, ridge.coef_, atol=3e-3)
 
 

@@ -134,10 +134,5 @@ def _train(positions: Array, signals: Array, target: Array, triangular: Array, s
 
     size = positions.shape[1]
     start = jnp.zeros(4 * size * sets + signals.shape[1] + sets**size * (1 + size), target.dtype)
-    return evidence.train(
-        linearise,
-        start,
-        jnp.asarray(evidence.FIRST_PENALTY, target.dtype),
-        signals[:, 0].sum(),
-        jnp.asarray(_STEPS),
-    )
+    groups, penalty = jnp.zeros(len(start), int), jnp.full(1, evidence.FIRST_PENALTY, target.dtype)
+    return evidence.train(linearise, start, groups, penalty, signals[:, 0].sum(), jnp.asarray(_STEPS))

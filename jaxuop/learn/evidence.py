@@ -14,6 +14,7 @@ from jaxtyping import Array, Float, Int
 from ..infer.least_squares import Quadratic, least_squares
 
 Weights = Float[Array, " weights"]
+Penalties = Float[Array, " groups"]
 Scalar = Float[Array, ""]
 Linearised = tuple[Float[Array, " rows"], Float[Array, "weights rows"]]
 
@@ -23,61 +24,71 @@ FIRST_PENALTY = 1.0
 _LEAST_FACTOR, _MOST_FACTOR = 0.9, 2.0
 # In single precision a smaller penalty is lost in the curvature's rounding.
 _MIN_RELATIVE_PENALTY = 1e-6
+# This silences a group. Any more would set the scale of the damping, and stall the other weights.
+_MAX_PENALTY = 1e3
 
 
 class Trained(NamedTuple):
-    """The weights, their penalty, and the log of the evidence for the model up to a constant."""
+    """The weights, their groups' penalties, and the log of the evidence for the model up to a constant."""
 
     weights: Weights
-    penalty: Scalar
+    penalties: Penalties
     evidence: Scalar
 
 
 def train(
     linearise: Callable[[Weights], Linearised],
     start: Weights,
-    penalty: Scalar,
+    groups: Int[Array, " weights"],
+    penalties: Penalties,
     rows: Scalar,
     steps: Int[Array, ""],
 ) -> Trained:
-    """Minimise `|residual|^2 + penalty |weights|^2`, learning the penalty on the way.
+    """Minimise the squared residual plus each weight's penalised square, learning the penalties on the way.
 
     Args:
         linearise: Gives the residual and its transposed Jacobian. Padded rows and weights are zero in both.
         start: The first weights.
-        penalty: The first penalty.
+        groups: Which of the penalties each weight bears.
+        penalties: Their first values.
         rows: The number of rows that are not padding.
         steps: The most Levenberg-Marquardt steps.
     """
     identity = jnp.eye(len(start), dtype=start.dtype)
+    members = jax.nn.one_hot(groups, len(penalties), dtype=start.dtype)
 
     def evaluate(weights: Weights) -> Quadratic:
         residual, slopes = linearise(weights)
         return Quadratic(residual @ residual / 2, slopes @ residual, slopes @ slopes.T)
 
-    def penalised(weights: Weights, data: Quadratic, state: tuple[Scalar, Scalar]) -> Quadratic:
-        penalty = state[0]
-        cost = data.cost + penalty * weights @ weights / 2
-        return Quadratic(cost, data.gradient + penalty * weights, data.curvature + penalty * identity)
+    def penalised(weights: Weights, data: Quadratic, state: tuple[Penalties, Scalar]) -> Quadratic:
+        penalty = state[0][groups]
+        cost = data.cost + penalty @ weights**2 / 2
+        return Quadratic(
+            cost, data.gradient + penalty * weights, data.curvature + penalty[:, None] * identity
+        )
 
-    def reweigh(weights: Weights, data: Quadratic, state: tuple[Scalar, Scalar]) -> tuple[Scalar, Scalar]:
-        penalty = jnp.maximum(state[0], _MIN_RELATIVE_PENALTY * data.curvature.diagonal().max())
-        root = jax.lax.linalg.cholesky(data.curvature / penalty + identity, symmetrize_input=False)
+    def reweigh(
+        weights: Weights, data: Quadratic, state: tuple[Penalties, Scalar]
+    ) -> tuple[Penalties, Scalar]:
+        old = jnp.maximum(state[0], _MIN_RELATIVE_PENALTY * data.curvature.diagonal().max())
+        cost, _, curvature = penalised(weights, data, (old, state[1]))
+        root, penalty = jax.lax.linalg.cholesky(curvature, symmetrize_input=False), old[groups]
         inverse = jax.scipy.linalg.solve_triangular(root, identity, lower=True)
-        well_determined = jnp.sum(1 - jnp.sum(inverse**2, axis=0))
-        noise = 2 * data.cost / jnp.maximum(rows - well_determined, 1)
-        wanted = noise * well_determined / (weights @ weights + 1e-12)
-        cost = data.cost + penalty * weights @ weights / 2
-        evidence = -rows / 2 * jnp.log(cost) - jnp.log(root.diagonal()).sum()
-        updated = jnp.clip(wanted, _LEAST_FACTOR * penalty, _MOST_FACTOR * penalty)
-        return jnp.where(jnp.isfinite(updated), updated, 10 * penalty), jnp.nan_to_num(evidence, nan=-jnp.inf)
+        well_determined = (1 - penalty * jnp.sum(inverse**2, axis=0)) @ members
+        noise = 2 * data.cost / jnp.maximum(rows - well_determined.sum(), 1)
+        # The small terms leave the penalty of a group with no weights where it is.
+        wanted = (noise * well_determined + 1e-6 * old) / (weights**2 @ members + 1e-6)
+        new = jnp.where(jnp.isfinite(wanted), wanted, jnp.inf).clip(_LEAST_FACTOR * old, _MOST_FACTOR * old)
+        evidence = -rows / 2 * jnp.log(cost) - jnp.log(root.diagonal() / jnp.sqrt(penalty)).sum()
+        return jnp.minimum(new, _MAX_PENALTY), jnp.nan_to_num(evidence, nan=-jnp.inf)
 
     search = least_squares(
         evaluate,
         start,
         quadratic=penalised,
         reweigh=reweigh,
-        weights=(penalty, jnp.zeros_like(penalty)),
+        weights=(penalties, jnp.zeros((), start.dtype)),
         max_steps=steps,  # pyright: ignore[reportArgumentType]
         step_tolerance=1e-4,
         cost_tolerance=1e-5,

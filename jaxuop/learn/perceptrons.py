@@ -37,7 +37,7 @@ class Network(NamedTuple):
     """A network's layers, each with its biases in the first column, and the state of its training."""
 
     layers: list[Float[np.ndarray, "nodes signals"]]
-    penalty: float = evidence.FIRST_PENALTY
+    penalties: np.ndarray | float = evidence.FIRST_PENALTY
     evidence: float = -np.inf
 
     @property
@@ -99,7 +99,7 @@ def _deepened(parent: Network, nodes: int, random: np.random.RandomState) -> Net
     *hidden, output = parent.layers
     gain = random.uniform(0.2, 0.4, size=(nodes, 1))
     layer = gain * output + random.normal(0, 0.03, size=(nodes, output.size))
-    return Network([*hidden, layer, np.c_[0, gain.T / np.sum(gain**2)]], parent.penalty)
+    return Network([*hidden, layer, np.c_[0, gain.T / np.sum(gain**2)]], parent.penalties)
 
 
 @functools.lru_cache(maxsize=2048)
@@ -129,7 +129,7 @@ def _train(
     for size, members in by_size.items():
         for first in range(0, len(members), BATCH):
             batch = members[first : first + BATCH]
-            weights, penalties = np.zeros((BATCH, size), np.float32), np.ones(BATCH, np.float32)
+            weights, penalties = np.zeros((BATCH, size), np.float32), np.ones((BATCH, 2 + width), np.float32)
             # Spare weights belong to a unit after the output, which affects nothing.
             where = np.full((BATCH, size), (_UNITS + 1) * (1 + width + _UNITS), np.int32)
             for slot, member in enumerate(batch):
@@ -145,7 +145,7 @@ def _train(
             for layer in starts[member].layers:
                 layers.append(weights[: layer.size].reshape(layer.shape).astype(float))
                 weights = weights[layer.size :]
-            trained[member] = Network(layers, float(penalty), float(score))
+            trained[member] = Network(layers, penalty, float(score))
     return trained
 
 
@@ -181,7 +181,9 @@ def _linearise(
 @jax.jit
 @functools.partial(jax.vmap, in_axes=(0, 0, 0, None, None, None))
 def _train_batch(
-    start: Array, places: Array, penalty: Array, signals: Array, target: Array, steps: Array
+    start: Array, places: Array, penalties: Array, signals: Array, target: Array, steps: Array
 ) -> evidence.Trained:
     linearise = functools.partial(_linearise, places=places, signals=signals, target=target)
-    return evidence.train(linearise, start, penalty, signals[0].sum(), steps)
+    # The biases share a penalty, as do the inner weights. Each input has its own, so an idle one fades out.
+    groups = jnp.minimum(places % (len(signals) + _UNITS), len(signals))
+    return evidence.train(linearise, start, groups, penalties, signals[0].sum(), steps)

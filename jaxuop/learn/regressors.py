@@ -78,9 +78,9 @@ class StandardisedRegressor(RegressorMixin, BaseEstimator, abc.ABC):
 class BayesianNetwork(StandardisedRegressor):
     """A tanh network trained with Bayesian regularisation, whose shape is found by search.
 
-    The search trains every shape on 85% of the rows. It scores each by its evidence there and its
-    likelihood on the other 15%, and trains the best four to convergence on all the rows. Their mean is the
-    prediction. For a given shape, it is the mean of four starts.
+    Each input has a penalty of its own. The search trains every shape on 85% of the rows. It scores each by
+    its evidence there and its likelihood on the other 15%, and trains the best four further on all the rows.
+    Their mean is the prediction. For a given shape, it is the mean of four starts.
 
     Args:
         hidden: The nodes in each hidden layer, such as `(6, 4)`. None searches.

@@ -1,0 +1,104 @@
+"""How far a real unit strays from its model, learned from a record by maximum likelihood."""
+
+import dataclasses
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.optimize
+
+from ..data.names import suggest
+from .tracking_filter import Move, Spreads, View, advanced, first_belief, updated
+
+# The prior on each spread is its first guess within this factor, as a standard deviation.
+_PRIOR = np.log(10)
+_STEPS = 25
+
+
+@dataclasses.dataclass(frozen=True)
+class Drift:
+    """What a tracked model leaves out, as standard deviations by name. What is not named is zero.
+
+    Attributes:
+        noise: Of each sensor's readings.
+        states: Of a random walk on a state, after one unit of the model's time.
+        wander: Of a fitted parameter, as a share of its size, or of a sensor's bias. Each is a pair, with
+            the time in which a departure fades.
+        widening: The factor on each sensor's forecast band that made it hold 95% of the fit's own record.
+    """
+
+    noise: Mapping[str, float]
+    states: Mapping[str, float] = dataclasses.field(default_factory=dict)
+    wander: Mapping[str, tuple[float, float]] = dataclasses.field(default_factory=dict)
+    widening: Mapping[str, float] = dataclasses.field(default_factory=dict)
+
+    @classmethod
+    def of(
+        cls, spreads: Spreads, states: Sequence[str], parameters: Sequence[str], sensors: Sequence[str]
+    ) -> "Drift":
+        """The filter's numbers by name."""
+        pairs = zip(spreads.wander.tolist(), spreads.memory.tolist(), strict=True)
+        return cls(
+            dict(zip(sensors, spreads.noise.tolist(), strict=True)),
+            dict(zip(states, spreads.states.tolist(), strict=True)),
+            dict(zip([*parameters, *sensors], pairs, strict=True)),
+        )
+
+    def spreads(self, states: Sequence[str], parameters: Sequence[str], sensors: Sequence[str]) -> Spreads:
+        """The reverse of `of`."""
+        wandering = [*parameters, *sensors]
+        for field, known in (("noise", sensors), ("states", states), ("wander", wandering)):
+            for name, value in getattr(self, field).items():
+                if name not in known:
+                    raise ValueError(f"The drift's `{field}` cannot name {name!r}. {suggest(name, known)}")
+                if np.shape(value) != (2,) * (field == "wander") or not 0 < np.min(value) < np.inf:
+                    wanted = "a positive size and time" if field == "wander" else "one positive number"
+                    raise ValueError(f"The drift's `{field}` gives {name} {value!r}, but needs {wanted}.")
+        for name in set(sensors) - self.noise.keys():
+            raise ValueError(f"The drift's `noise` lacks the sensor {name!r}. Give its standard deviation.")
+        wander, memory = np.array([self.wander.get(name, (0, 1)) for name in wandering], float).T
+        walks = np.array([self.states.get(name, 0) for name in states], float)
+        return Spreads(walks, wander, memory, np.array([self.noise[name] for name in sensors], float))
+
+
+def first_spreads(sizes: Any, parameters: int, misfits: Any, interval: float) -> Spreads:
+    """A guess from the states' sizes, each sensor's misfit, and the usual time between readings."""
+    wander, memory = np.concatenate([np.full(parameters, 0.1), 0.3 * misfits]), 30 * interval
+    return Spreads(0.003 * sizes / np.sqrt(interval), wander, np.full(len(wander), memory), 0.2 * misfits)
+
+
+def likeliest(first: Spreads, start: Any, sizes: Any, record: tuple[Move, View, Any]) -> Spreads:
+    """The spreads that best explain the readings, with the model linearised along an earlier pass."""
+    arguments = jax.device_put((first, start, sizes, record))
+    blank, count = np.zeros(sum(map(len, first))), np.isfinite(record[2]).sum()
+    # In these units a sharply known spread has a curvature near one, which suits the search's first step.
+    unit = np.sqrt(len(first.noise) / count)
+
+    def cost(steps: Any) -> tuple[float, Any]:
+        value, gradient = _cost_and_gradient(unit * steps, *arguments)
+        return float(np.nan_to_num(value, nan=1e300)), unit * np.nan_to_num(gradient)
+
+    bounds, options = [(-3 * _PRIOR / unit, 3 * _PRIOR / unit)] * len(blank), {"maxfun": _STEPS, "ftol": 1e-5}
+    found = scipy.optimize.minimize(cost, blank, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
+    return _scaled(first, np.exp(unit * found.x))
+
+
+def _scaled(first: Spreads, factors: Any) -> Spreads:
+    edges = np.cumsum([0, *map(len, first)])
+    return Spreads(*(part * factors[a:b] for part, a, b in zip(first, edges, edges[1:], strict=False)))
+
+
+@jax.jit
+@jax.value_and_grad
+def _cost_and_gradient(logarithms: Any, first: Spreads, start: Any, sizes: Any, record: tuple) -> Any:
+    spreads = _scaled(first, jnp.exp(logarithms))
+
+    @functools.partial(jax.checkpoint, prevent_cse=False)  # pyright: ignore[reportPrivateImportUsage]
+    def step(belief: Any, stop: tuple) -> tuple:
+        return updated(advanced(belief, stop[0], spreads), *stop[1:], spreads)
+
+    costs = jax.lax.scan(step, first_belief(start, sizes, spreads), record)[1]
+    return costs.sum() + ((logarithms / _PRIOR) ** 2).sum() / 2

@@ -1,0 +1,46 @@
+import ast
+import importlib.util
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+LAYERS = ["data", "physics", "solve", "infer", "learn"]
+
+
+def run(script, **environment):
+    done = subprocess.run([sys.executable, "-c", script], env=os.environ | environment, capture_output=True, text=True, cwd=ROOT)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.split()
+
+
+@pytest.mark.parametrize("layer", LAYERS[:-1])
+def test_imports_run_one_way(layer):
+    later = {f"jaxuop.{name}" for name in LAYERS[LAYERS.index(layer) + 1 :]}
+    for path in (ROOT / "jaxuop" / layer).rglob("*.py"):
+        package = ".".join(path.relative_to(ROOT).parts[:-1])
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.ImportFrom):
+                module = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+                assert ".".join(module.split(".")[:2]) not in later, f"{path} imports {module}"
+
+
+def test_importing_loads_nothing_that_only_some_users_need():
+    loaded = run("import sys, jaxuop; print(*sys.modules)")
+    assert not {"flax", "matplotlib", "pint", "sklearn", "optax", "diffrax", "jaxuop.learn"} & set(loaded)
+
+
+def test_a_second_script_compiles_nothing_even_for_a_longer_record(tmp_path):
+    script = """
+import jax.monitoring, jaxuop as uop
+from tests.tanks import *
+jax.monitoring.register_event_listener(lambda event, **_: print(event.split("/")[-1]))
+uop.fit(decay_tank(1), LOAD, samples({count}, 0.1), ["k"], EMPTY, starts=1)
+"""
+    cache = {"JAX_COMPILATION_CACHE_DIR": str(tmp_path), "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
+    assert "cache_misses" in run(script.format(count=20), **cache)
+    events = run(script.format(count=3000), **cache)
+    assert "cache_hits" in events and "cache_misses" not in events
