@@ -15,7 +15,11 @@ HOUR = 1 / 24
 TRUTH = {"mu_H": 5.2, "K_S": 7.0, "b_H": 0.42, "Y_H": 0.62, "mu_A": 0.7, "K_NH": 0.6}
 SLUDGE = {"X_BH": 900.0, "X_BA": 60.0, "X_S": 10.0, "S_NH": 2.0, "S_ALK": 7.0}
 BATCHES = [
-    {"Q": 0, "S_S_dose": pd.Series({1 * HOUR: 40.0, 3.5 * HOUR: 120.0}), "S_NH_dose": pd.Series({3.5 * HOUR: 6.0})},
+    {
+        "Q": 0,
+        "S_S_dose": pd.Series({1 * HOUR: 40.0, 3.5 * HOUR: 120.0}),
+        "S_NH_dose": pd.Series({3.5 * HOUR: 6.0}),
+    },
     {"Q": 0, "S_NH_dose": pd.Series({1 * HOUR: 12.0}), "S_S_dose": pd.Series({5 * HOUR: 15.0})},
 ]
 
@@ -36,7 +40,9 @@ def main():
     unknown = [*TRUTH, "X_BH(0)", "X_BA(0)"]
     start = SLUDGE | {"X_BH": 1500.0, "X_BA": 100.0}
     fit = uop.fit(respirometer, BATCHES, observed, unknown, start, times, arguments.method)
-    print("Simulated data. The truth:", TRUTH | {f"{name}(0)": SLUDGE[name] for name in ("X_BH", "X_BA")}, "\n")
+    print(
+        "Simulated data. The truth:", TRUTH | {f"{name}(0)": SLUDGE[name] for name in ("X_BH", "X_BA")}, "\n"
+    )
     print(fit, "\n\nThe most useful further sensors:", fit.rank_sensors().head(3), sep="\n")
 
     arguments.out.mkdir(parents=True, exist_ok=True)

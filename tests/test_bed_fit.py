@@ -49,7 +49,11 @@ def test_a_forecast_goes_on_from_the_fitted_state(fit, tmp_path):
 
 
 def test_the_band_on_the_breakthrough_covers_the_truth():
-    true, random, covered = uop.breakthrough(TRUE, {"C": FEED}, 0.3)["time"].item(), np.random.default_rng(0), []
+    true, random, covered = (
+        uop.breakthrough(TRUE, {"C": FEED}, 0.3)["time"].item(),
+        np.random.default_rng(0),
+        [],
+    )
     for _ in range(12):
         observed = curve() * (1 + 0.02 * random.normal(size=(len(TIMES), 1)))
         band = uop.fit(GUESS, {"C": FEED}, observed, ["k_f", "D_h"]).breakthrough(0.3)["time"].iloc[0]
@@ -75,7 +79,9 @@ def test_an_overshoot_is_named():
 
 
 def test_the_papers_perceptron_trains_on_all_four_losses():
-    method = uop.PINN(uop.MLP(width=12, depth=2, points=200), [uop.Stage("adam", 1500, physics=1.0, learning_rate=0.02)])
+    method = uop.PINN(
+        uop.MLP(width=12, depth=2, points=200), [uop.Stage("adam", 1500, physics=1.0, learning_rate=0.02)]
+    )
     found = uop.fit(GUESS, {"C": FEED}, curve(), ["k_f"], method=method)
     losses = found.history[["data loss", "start loss", "boundary loss", "physics loss"]]
     assert (losses.iloc[-1] < 0.1 * losses.iloc[0]).all()
@@ -95,6 +101,8 @@ def test_the_case_takes_a_users_curve(tmp_path):
     outlet = 1e9 * curve(bed, 1e-7, days * 86400)["C"].to_numpy()
     pd.DataFrame({"t [d]": days, "C [ng/L]": outlet.round(1)}).to_csv(tmp_path / "pilot.csv", index=False)
     column = ["--feed", "1e-7", "--length", "0.1", "--ebct", "360", "--bulk-density", "450"]
-    found = CASE["main"](["--curve", str(tmp_path / "pilot.csv"), *column, "--method", "solver", "--out", str(tmp_path)])
+    found = CASE["main"](
+        ["--curve", str(tmp_path / "pilot.csv"), *column, "--method", "solver", "--out", str(tmp_path)]
+    )
     true = uop.breakthrough(bed, {"C": 1e-7})["bed_volumes"].to_numpy()
     assert found.breakthrough()["bed_volumes", "estimate"].to_numpy() == pytest.approx(true, rel=0.01)

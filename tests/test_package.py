@@ -12,7 +12,9 @@ LAYERS = ["data", "physics", "solve", "infer", "learn"]
 
 
 def run(script, **environment):
-    done = subprocess.run([sys.executable, "-c", script], env=os.environ | environment, capture_output=True, text=True, cwd=ROOT)
+    done = subprocess.run(
+        [sys.executable, "-c", script], env=os.environ | environment, capture_output=True, text=True, cwd=ROOT
+    )
     assert done.returncode == 0, done.stderr
     return done.stdout.split()
 

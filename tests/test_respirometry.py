@@ -6,7 +6,11 @@ import jaxuop as uop
 
 
 def test_the_case_holds_the_truth_within_its_intervals(tmp_path, monkeypatch):
-    case, fits, fit = runpy.run_path(str(Path(__file__).parents[1] / "cases" / "respirometry.py")), [], uop.fit
+    case, fits, fit = (
+        runpy.run_path(str(Path(__file__).parents[1] / "cases" / "respirometry.py")),
+        [],
+        uop.fit,
+    )
     monkeypatch.setattr(uop, "fit", lambda *arguments: fits.append(fit(*arguments)) or fits[0])
     monkeypatch.setattr(sys, "argv", ["respirometry", "--out", str(tmp_path)])
     case["main"]()

@@ -49,8 +49,12 @@ class Referee:
 
         observations, order = self.problem.observations, np.argsort(times)
         own = observations.experiment == place
-        columns = observations.per_sample([list(model.measurables).index(name) for name in observations.names])
-        self.predicted[own] = readings[order[np.searchsorted(times[order], observations.times[own])], columns[own]]
+        columns = observations.per_sample(
+            [list(model.measurables).index(name) for name in observations.names]
+        )
+        self.predicted[own] = readings[
+            order[np.searchsorted(times[order], observations.times[own])], columns[own]
+        ]
         return states, readings
 
     def widened(self, posterior: Posterior) -> Posterior:
@@ -78,4 +82,6 @@ class Referee:
     def _need(self, elements: int, shells: int) -> None:
         bed: Any = self.problem.experiments[0].model.core
         elements = bed.elements or min(max(elements, self.needed.elements), MOST_ELEMENTS)
-        self.needed = dataclasses.replace(self.needed, elements=elements, shells=max(shells, self.needed.shells))
+        self.needed = dataclasses.replace(
+            self.needed, elements=elements, shells=max(shells, self.needed.shells)
+        )

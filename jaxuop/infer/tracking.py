@@ -136,7 +136,9 @@ def _learn(asked: "_Record") -> Drift:
         asked, setup=setup, readings=observations, names=observations.names, beginning=(since, start)
     )
     errors = misfit(observations, fit.predicted)
-    misfits = [max(np.quantile(abs(errors[s.part]), 0.68), 100 * FLOOR * s.size) for s in observations.sensors]
+    misfits = [
+        max(np.quantile(abs(errors[s.part]), 0.68), 100 * FLOOR * s.size) for s in observations.sensors
+    ]
     first = first_spreads(record.sizes, len(record.parameters), np.array(misfits), record.interval)
     linearised = jax.tree.map(lambda *rows: np.stack(rows), *(stop[1:] for stop in record.filter(first)))
     drift = Drift.of(likeliest(first, start, record.sizes, linearised), *record.labels)
@@ -168,7 +170,9 @@ class _Record:
     def dynamics(self) -> Dynamics:
         problem, posterior = self.fit.problem, self.fit.posterior
         own = problem.experiments[0].members
-        unknowns = dataclasses.replace(problem.unknowns, members=tuple(problem.unknowns.members[i] for i in own))
+        unknowns = dataclasses.replace(
+            problem.unknowns, members=tuple(problem.unknowns.members[i] for i in own)
+        )
         free = [member.is_reported and not member.states for member in unknowns.members]
         return Dynamics(
             self.setup.with_model(self.fit.model),
@@ -222,7 +226,9 @@ class _Record:
         targets = (times + self.horizon)[(times + self.horizon <= edges[-1] + 1e-6 * self.horizon)]
         targets = self._snapped(targets[: 0 if self.hold else None])
         since = edges[0] if self.beginning is None else self.beginning[0]
-        pieces, ends, rows = self.setup.signals.pieces(np.concatenate([[since], times, targets]).clip(*edges[[0, -1]]))
+        pieces, ends, rows = self.setup.signals.pieces(
+            np.concatenate([[since], times, targets]).clip(*edges[[0, -1]])
+        )
         return pieces, ends, rows[0], rows[1 : len(times) + 1], rows[len(times) + 1 :]
 
     def _snapped(self, times: Times) -> Times:

@@ -172,7 +172,9 @@ class Dynamics:
         """What is read under these inputs, with the sensors' biases."""
         values, state, _, tangents = self._launch(mean)
         arguments = values, state[None], inputs[None], tangents.values, tangents.state[None], 1
-        readings, slopes = (np.asarray(found)[0] for found in _read(self.setup.system, self.names, *arguments))
+        readings, slopes = (
+            np.asarray(found)[0] for found in _read(self.setup.system, self.names, *arguments)
+        )
         biased = np.eye(len(self.names), self.sensors)
         return View(mean, readings + biased @ mean[len(self._directions) :], np.hstack([slopes.T, biased]))
 
