@@ -19,8 +19,9 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.neural_network import MLPRegressor
 from sklearn.preprocessing import scale
 
-from jaxuop.learn import Chain, features, granular_chain, granular_reactor, perceptrons
-from jaxuop.learn.regressors import one_thread
+from jaxuop.learn import Chain, features, granular_chain, granular_reactor
+from jaxuop.learn.chain import perceptrons
+from jaxuop.learn.chain.regressors import one_thread
 from jaxuop.learn.validation import holdout
 from jaxuop.report.metrics import r2, rmse
 

@@ -7,8 +7,9 @@ from sklearn.linear_model import BayesianRidge
 
 import jaxuop as uop
 from cases import staged
-from jaxuop.learn import Chain, Ratio, granular_chain, granular_reactor, selection
-from jaxuop.learn.records import Scale
+from jaxuop.learn import Chain, Ratio, granular_chain, granular_reactor
+from jaxuop.learn.chain import selection
+from jaxuop.learn.chain.records import Scale
 from jaxuop.report.metrics import r2
 
 INPUTS = ["feed", "heat", "idle"]

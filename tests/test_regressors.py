@@ -5,7 +5,8 @@ from sklearn.datasets import make_friedman1
 from sklearn.linear_model import BayesianRidge, LinearRegression
 from sklearn.utils.estimator_checks import check_estimator
 
-from jaxuop.learn import ANFIS, BayesianNetwork, TunedSVR, anfis, evidence, perceptrons, selection
+from jaxuop.learn import ANFIS, BayesianNetwork, TunedSVR
+from jaxuop.learn.chain import anfis, evidence, perceptrons, selection
 from jaxuop.report.metrics import r2, rmse
 
 SMALL = [BayesianNetwork(layers=2, nodes=3), TunedSVR(trials=2), ANFIS(grid_inputs=1)]

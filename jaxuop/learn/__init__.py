@@ -10,14 +10,14 @@ _EXPORTS = {
     "LaggedMLP": "baselines",
     "MLP": "baselines",
     "Schedule": "training",
-    "ANFIS": "anfis",
-    "BayesianNetwork": "regressors",
+    "ANFIS": "chain",
+    "BayesianNetwork": "chain",
     "Chain": "chain",
-    "Ratio": "records",
-    "Trace": "tracing",
-    "TunedSVR": "regressors",
-    "granular_chain": "granular",
-    "granular_reactor": "granular",
+    "Ratio": "chain",
+    "Trace": "chain",
+    "TunedSVR": "chain",
+    "granular_chain": "chain",
+    "granular_reactor": "chain",
 }
 _EXTRA = {"optuna", "shap", "sklearn", "xgboost"}
 

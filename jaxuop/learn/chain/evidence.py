@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from ..infer.least_squares import Quadratic, least_squares
+from ...infer.least_squares import Quadratic, least_squares
 
 Weights = Float[Array, " weights"]
 Penalties = Float[Array, " groups"]

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from ..data.names import suggest
+from ...data.names import suggest
 from . import evidence, selection
 from .regressors import StandardisedRegressor, require_count
 from .selection import Inputs, Target

@@ -9,9 +9,10 @@ import pandas as pd
 from jaxtyping import Bool, Float
 from sklearn.base import clone
 
-from ..infer.uncertainty import lag_one_correlation
-from ..report import metrics
-from . import features, selection, validation
+from ...infer.uncertainty import lag_one_correlation
+from ...report import metrics
+from .. import features, validation
+from . import selection
 from .records import Known, Scale, Values
 from .regressors import BayesianNetwork
 

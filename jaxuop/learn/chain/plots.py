@@ -4,14 +4,14 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from ..report import metrics
-from ..report.figures import panels, plain
-from . import features
+from ...report import metrics
+from ...report.figures import panels, plain
+from .. import features
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from .chain import Chain
+    from .stages import Chain
 
 
 def over_time(chain: "Chain", frame: pd.DataFrame, level: float) -> "Figure":

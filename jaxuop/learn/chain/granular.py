@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from ..data.names import suggest
-from .chain import Chain
+from ...data.names import suggest
 from .records import Ratio
+from .stages import Chain
 
 _INPUT_UNITS = {
     "COD_in": "mg/L",

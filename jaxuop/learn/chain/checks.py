@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from ..data.names import suggest
-from . import features
+from ...data.names import suggest
+from .. import features
 from .records import Ratio
 
 if TYPE_CHECKING:
-    from .chain import Chain
+    from .stages import Chain
 
 MIN_MEASUREMENTS = 30
 MAX_ROWS = 10_000

@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import pandas as pd
 
-from ..data.names import match, split_label
-from ..report import metrics, storage
-from . import chain_checks, chain_plots, features, tracing, validation
+from ...data.names import match, split_label
+from ...report import metrics, storage
+from .. import features, validation
+from . import checks, plots, tracing
 from .anfis import ANFIS
 from .ensemble import LAST_VALUE, Forecaster
 from .records import Known, Ratio, Scale, Values, clock, known_before, listed
@@ -67,7 +68,7 @@ class Chain:
     def __post_init__(self) -> None:
         stages = [self.stages] if isinstance(self.stages, str) else self.stages
         self.inputs, self.stages = listed(self.inputs), [listed(stage) for stage in stages]
-        chain_checks.require_coherent(self)
+        checks.require_coherent(self)
 
     @property
     def outputs(self) -> list[str]:
@@ -83,8 +84,8 @@ class Chain:
         """Train on a table indexed by time, in which any cell may be empty, and return the chain."""
         table = _in_time_order(features.columns(frame, self.columns))[0]
         labels = {name: match(name, map(str, frame.columns)) for name in self.columns}
-        chain_checks.require_distinct(labels.values())
-        chain_checks.require_trainable(self, table)
+        checks.require_distinct(labels.values())
+        checks.require_trainable(self, table)
         shuffle, seed = self.split == "shuffled", self.seed
         svr = TunedSVR(trials=8 if self.quick else 25, shuffle=shuffle, random_state=seed)
         layers, nodes = (2, 4) if self.quick else (3, 10)
@@ -184,16 +185,16 @@ class Chain:
             window: The number of rows, up to that time, in which causes are sought.
         """
         limited = list({**self.lower, **self.upper})
-        chain_checks.require_among(quantity, limited, "Only quantities with a limit can fail")
+        checks.require_among(quantity, limited, "Only quantities with a limit can fail")
         return tracing.trace(self, frame, quantity, at, window)
 
     def plot(self, frame: pd.DataFrame, level: float = 0.9) -> "Figure":
         """Measurements, predictions, intervals and limits against time."""
-        return chain_plots.over_time(self, frame, level)
+        return plots.over_time(self, frame, level)
 
     def plot_parity(self, frame: pd.DataFrame, rows: Any = slice(None)) -> "Figure":
         """Predictions against measurements, for the rows at the positions given."""
-        return chain_plots.parity(self, frame, rows)
+        return plots.parity(self, frame, rows)
 
     def save(self, path: str | Path) -> None:
         """Store the chain, with its training rows, in a file that `jaxuop.load` opens."""

@@ -9,7 +9,7 @@ import pandas as pd
 from jaxtyping import Float
 from scipy.special import boxcox, inv_boxcox
 
-from . import features
+from .. import features
 
 Values = Float[np.ndarray, " rows"]
 

@@ -16,7 +16,7 @@ from .records import MEMORY, Known, Values
 from .regressors import require_count
 
 if TYPE_CHECKING:
-    from .chain import Chain
+    from .stages import Chain
 
 MAX_WINDOW = 100
 _LEAD_IN = 3 * max(MEMORY)

@@ -18,7 +18,8 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 from threadpoolctl import ThreadpoolController
 
-from . import perceptrons, selection, validation
+from .. import validation
+from . import perceptrons, selection
 from .selection import Inputs, Target
 
 Seed = int | np.random.RandomState | None
