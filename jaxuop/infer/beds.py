@@ -62,7 +62,8 @@ def overshoot(fit: "Fit") -> list[str]:
         if len(values) and scipy.ndimage.median_filter(values, len(values) // 30 * 2 + 1).max() > _OVERSHOOT:
             which = f" of experiment {place + 1}" * (len(fit.problem.experiments) > 1)
             found.append(
-                f"The outlet{which} overshoots its feed, reaching {values.max():.2f} times it. A single solute "
-                "cannot explain that: another one displaces it from the media, or the feed was higher than stated."
+                f"The outlet{which} overshoots its feed, reaching {values.max():.2f} times it. "
+                "A single solute cannot explain that: another one displaces it from the media, "
+                "or the feed was higher than stated."
             )
     return found

@@ -211,7 +211,7 @@ def _sampler(mesh: Mesh, positions: tuple[float, ...]) -> tuple[np.ndarray, np.n
 
 
 def shell_nodes(count: int) -> Float[np.ndarray, " shells"]:
-    """Where in a grain the loading is known, as 2 r^2 - 1: Radau's points, of which the last is the surface."""
+    """Where in a grain the loading is known, as 2 r^2 - 1: Radau's points, the last at the surface."""
     from scipy.special import roots_jacobi
 
     return np.append(roots_jacobi(count - 1, 1, 0.5)[0] if count > 1 else [], 1.0)

@@ -108,7 +108,7 @@ def roughness(model: Model, states: Float[Array | np.ndarray, "times states"], s
 
 
 def is_resolved(model: Model, rough: float, coarse: np.ndarray | None, fine: np.ndarray) -> bool:
-    """Whether a mesh will do, from its roughness and readings, and those of a coarser one if there are any."""
+    """Whether a mesh will do, from its roughness and readings, and those of any coarser one."""
     if rough < SMOOTH or rough > ROUGH or coarse is None:
         return rough < SMOOTH
     bed: Any = model.core
