@@ -6,6 +6,7 @@ from types import ModuleType
 from . import examples
 from .comparison import compare
 from .data.reading import read
+from .data.schedule import schedule
 from .infer.fit import fit
 from .infer.methods import PINN, Solver, Stage
 from .infer.pinn.mlp import MLP
@@ -18,13 +19,16 @@ from .physics.formula import inhibition, monod
 from .physics.kinetics import Decay, Kinetics
 from .physics.neural import Hybrid, HybridIsotherm, NeuralODE
 from .physics.parameters import parameter
-from .physics.plant import PI, IdealSettler, Inlet, Mixer, Outlet, Plant, Pump, Settler, Splitter, bsm1
+from .physics.plant import PI, IdealSettler, Inlet, Mixer, Outlet, Plant, Pump, Settler, Splitter, Unit, bsm1
+from .physics.reactions import Reactions
 from .physics.sorption import Freundlich, Grains, Isotherm, Langmuir, Linear, Sorption
 from .physics.tank import Tank
 from .report.export import export
+from .report.indices import indices
 from .report.storage import load
 from .settings import configure_jax
 from .solve.breakthrough import breakthrough
+from .solve.ensemble import Ensemble, ensemble
 from .solve.run import Run
 from .solve.simulate import simulate, steady_state
 
@@ -37,6 +41,7 @@ __all__ = [
     "PINN",
     "Bed",
     "Decay",
+    "Ensemble",
     "Fit",
     "Freundlich",
     "Grains",
@@ -53,6 +58,7 @@ __all__ = [
     "Outlet",
     "Plant",
     "Pump",
+    "Reactions",
     "Run",
     "Settler",
     "Solver",
@@ -60,18 +66,22 @@ __all__ = [
     "Splitter",
     "Stage",
     "Tank",
+    "Unit",
     "Windows",
     "breakthrough",
     "bsm1",
     "compare",
+    "ensemble",
     "examples",
     "export",
     "fit",
+    "indices",
     "inhibition",
     "load",
     "monod",
     "parameter",
     "read",
+    "schedule",
     "simulate",
     "steady_state",
     "transit",

@@ -27,8 +27,8 @@ def schedule(phases: Sequence[tuple[float, float]], over: Any) -> pd.Series:
     cycles = np.ceil(span / durations.sum())
     if not 0 < cycles * len(durations) <= _MOST_SWITCHES:
         raise ValueError(
-            f"The schedule has {cycles * len(durations):g} phases over a span of {span:g}, but must have from 1 "
-            f"to {_MOST_SWITCHES:,}. Check the unit of the durations."
+            f"The schedule has {cycles * len(durations):g} phases over a span of {span:g}, but must have "
+            f"from 1 to {_MOST_SWITCHES:,}. Check the unit of the durations."
         )
     begins = (np.arange(cycles)[:, None] * durations.sum() + np.cumsum(durations) - durations).ravel()
     begins = begins[begins < span * (1 - 1e-12)]

@@ -97,7 +97,7 @@ class ASM1(Kinetics):
     def rates(self, c: Concentrations) -> dict[str, Any]:
         aerobic = monod(c["S_O"], self.K_OH)
         anoxic = inhibition(c["S_O"], self.K_OH) * monod(c["S_NO"], self.K_NO)
-        # The published model lets heterotrophs take up ammonia that is not there. This is 1 until it runs out.
+        # As published, heterotrophs take up ammonia that is not there. This is 1 until it runs out.
         nourished = jnp.clip(c["S_NH"] * (100 / self.K_NH), 0, 1)
         growth = self.mu_H * monod(c["S_S"], self.K_S) * nourished * c["X_BH"]
         sludge = abs(self.K_X * c["X_BH"]) + abs(c["X_S"])

@@ -85,7 +85,8 @@ def _compile(node: ast.expr, needed: dict[str, None]) -> Callable[[Mapping[str, 
             function = _FUNCTIONS[called]
         case _:
             raise ValueError(
-                f"A formula cannot hold {ast.unparse(node)!r}. It has + - * / ** < > and {', '.join(_FUNCTIONS)}."
+                f"A formula cannot hold {ast.unparse(node)!r}. "
+                f"It has + - * / ** < > and {', '.join(_FUNCTIONS)}."
             )
     parts = [_compile(operand, needed) for operand in operands]
     return lambda values: function(*(part(values) for part in parts))

@@ -101,8 +101,8 @@ class Tank(Model):
             and not -5 < np.min(temperature) <= np.max(temperature) < 100
         ):
             raise ValueError(
-                f"The temperature runs from {np.min(temperature):g} to {np.max(temperature):g}, but must be in C. "
-                "Convert it, or give its unit, as in 'temperature [K]'."
+                f"The temperature runs from {np.min(temperature):g} to {np.max(temperature):g}, "
+                "but must be in C. Convert it, or give its unit, as in 'temperature [K]'."
             )
 
     def rate(self, state: State, inputs: Inputs) -> State:

@@ -91,7 +91,8 @@ class _Window:
         self.days = self.widths.sum(axis=-1)
         if not isinstance(t, jax.core.Tracer) and not xp.size(self.days) == np.count_nonzero(self.days):
             raise ValueError(
-                f"The run has no two times from {since:g} to {until:g}: it goes from {t.min():g} to {t.max():g}."
+                f"The run has no two times from {since:g} to {until:g}: "
+                f"it goes from {t.min():g} to {t.max():g}."
             )
 
     def mean(self, values: Any) -> Any:

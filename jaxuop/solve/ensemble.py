@@ -112,8 +112,9 @@ def ensemble(
     shape = (len(table), len(first.t), len(kept))
     if (size := 8e-9 * math.prod(shape)) > max_gigabytes:
         raise ValueError(
-            f"Keeping {shape[2]} quantities at {shape[1]} times for {shape[0]} members takes {size:.3g} GB, over "
-            f"the limit of {max_gigabytes:g}. Name fewer in `keep`, give a `summary`, or raise `max_gigabytes`."
+            f"Keeping {shape[2]} quantities at {shape[1]} times for {shape[0]} members takes "
+            f"{size:.3g} GB, over the limit of {max_gigabytes:g}. "
+            "Name fewer in `keep`, give a `summary`, or raise `max_gigabytes`."
         )
     values, outcomes = np.empty(shape), []
     for place, (found, outcome) in zip(range(len(table)), _spread(members, kept, workers), strict=False):

@@ -68,8 +68,9 @@ class Plant(Model):
         for name, tank in self.of_kind(Tank).items():
             if tank.kinetics.species != species:
                 raise ValueError(
-                    f"{name!r} has the species {', '.join(tank.kinetics.species)}, but the streams that reach it "
-                    f"have {', '.join(species)}. Give every tank kinetics with the same species, in one order."
+                    f"{name!r} has the species {', '.join(tank.kinetics.species)}, but the streams that "
+                    f"reach it have {', '.join(species)}. "
+                    "Give every tank kinetics with the same species, in one order."
                 )
         for name, inlet in self.of_kind(Inlet).items():
             for held in dict(inlet.holds).keys() - set(species):
@@ -202,7 +203,7 @@ class Plant(Model):
 
     @property
     def error_weights(self) -> Float[np.ndarray, " states"]:
-        """How much an error in each state counts. A settler's inner layers ripple, to no effect outside it."""
+        """How much an error in each state counts. A settler's inner layers ripple, to no outer effect."""
         settlers = self.of_kind(Settler).items()
         inner = {f"{name}.layer{layer}.TSS" for name, unit in settlers for layer in range(2, unit.layers)}
         return np.array([0.1 if name in inner else 1.0 for name in self.states])
@@ -234,9 +235,9 @@ class Plant(Model):
                 continue
             if (lack := min(-np.min(np.asarray(flows[pipe])) for flows in cases)) > 1e-6:
                 raise ValueError(
-                    f"The water balance of {pipe.source!r} is impossible: up to {lack:.6g} m3/d more is drawn from it "
-                    f"than reaches it, which leaves less than nothing for {pipe.target!r}. Lower the pumps' flows, "
-                    "or check the unit of Q."
+                    f"The water balance of {pipe.source!r} is impossible: up to {lack:.6g} m3/d more is "
+                    f"drawn from it than reaches it, which leaves less than nothing for {pipe.target!r}. "
+                    "Lower the pumps' flows, or check the unit of Q."
                 )
 
     def rate(self, state: State, inputs: Inputs) -> State:

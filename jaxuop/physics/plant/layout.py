@@ -117,7 +117,8 @@ class Layout:
                 )
         elif not free:
             raise ValueError(
-                f"{label!r} is not connected: the water that no pump takes needs a pipe, as in '{label} > effluent'."
+                f"{label!r} is not connected: the water that no pump takes needs a pipe, "
+                f"as in '{label} > effluent'."
             )
         elif len(free) > 1:
             raise ValueError(

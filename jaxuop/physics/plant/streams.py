@@ -38,7 +38,7 @@ class Stream(NamedTuple):
 
 
 def gather(rows: Sequence[Row]) -> Array:
-    """The rows as one array. Neighbours are cut out together, so a long series costs no more than a short one."""
+    """The rows as one array. Neighbours are cut out together, so a long series costs no more to compile."""
     runs: list[list] = []
     for array, place in rows:
         if runs and runs[-1][0] is array and runs[-1][2] == place:

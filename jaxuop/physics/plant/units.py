@@ -48,7 +48,7 @@ class Unit(Parametrised):
 
 
 class Mixer(Unit):
-    """A junction without volume. Any unit mixes the pipes that enter it; this one lets the mix be measured."""
+    """A junction without volume. Any unit mixes the pipes that enter it; here the mix can be measured."""
 
 
 class Outlet(Unit):
