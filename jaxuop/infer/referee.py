@@ -75,9 +75,11 @@ class Referee:
     def _errors(self) -> tuple[float, Point]:
         """The mesh's error as a share of the noise, and what it adds to the gradient of the cost."""
         predicted, jacobian = self.estimate.evaluation
-        weights = likelihood(self.estimate.noise, self.problem.observations, predicted)[2]
-        error = self.predicted - predicted
-        return np.sqrt(np.mean(weights * error**2)), (weights * error) @ jacobian
+        noise, observations = self.estimate.noise, self.problem.observations
+        weights, error = likelihood(noise, observations, predicted)[2], self.predicted - predicted
+        # Not by the weights: a smooth misfit lowers them, and the mesh's error is itself such a misfit.
+        shares = error / noise.deviations(observations)
+        return np.sqrt(np.mean(shares[noise.counted] ** 2)), (weights * error) @ jacobian
 
     def _need(self, elements: int, shells: int) -> None:
         bed: Any = self.problem.experiments[0].model.core

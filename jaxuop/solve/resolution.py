@@ -147,6 +147,15 @@ def on_mesh(model: Model, mesh: Mesh) -> Model:
     return model.with_core(bed.meshed(mesh, bed.feed))
 
 
+def as_network(system: System) -> System:
+    """The system with tanh networks in its bed's elements, for the derivatives in x and for the outlet."""
+    model = jax.tree.unflatten(system.tree, system.leaves)
+    if not isinstance(bed := model.core, Bed):
+        return system
+    model = on_mesh(model, dataclasses.replace(bed.mesh, network=True))
+    return dataclasses.replace(system, tree=jax.tree.structure(model))
+
+
 def finest(models: Iterable[Model]) -> Mesh:
     """A mesh that is as fine as that of any of these beds."""
     meshes = [dataclasses.astuple(model.core.mesh) for model in models]  # pyright: ignore[reportAttributeAccessIssue]
