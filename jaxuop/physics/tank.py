@@ -30,7 +30,8 @@ class Tank(Model):
         volume: The liquid volume.
         kla: The oxygen transfer coefficient.
         saturation: The oxygen concentration that aeration tends to.
-        oxygen: A concentration at which oxygen is held, as in a respirometer, whatever `kla` is.
+        oxygen: A concentration at which oxygen is held, as in a respirometer, whatever `kla` is. A run's
+            `kla` is then the one that this takes.
     """
 
     kinetics: Kinetics
@@ -69,7 +70,8 @@ class Tank(Model):
     @property
     def measurables(self) -> dict[str, str | None]:
         totals = {name: self.kinetics.unit(name) for name in self.kinetics.totals()}
-        return self.states | totals | ({"OUR": "g/m3/d"} if self._aerated else {})
+        air = {"OUR": "g/m3/d"} | ({} if self.oxygen is None else {"kla": "1/d"})
+        return self.states | totals | (air if self._aerated else {})
 
     def change(self, c: Concentrations, inputs: Inputs) -> dict[str, Any]:
         """The rate of change of each species, by flow, reaction and aeration."""
@@ -121,8 +123,14 @@ class Tank(Model):
         c = super().measure(state, inputs)
         totals = self.kinetics.totals().items()
         measured = c | {total: sum(weight * c[name] for name, weight in row.items()) for total, row in totals}
-        kinetics = self._at(inputs.get("temperature"))[0]
-        return measured | ({"OUR": -kinetics.conversion(c)[kinetics.oxygen]} if self._aerated else {})
+        if not self._aerated:
+            return measured
+        (kinetics, saturation), gas = self._at(inputs.get("temperature")), self.kinetics.oxygen
+        measured["OUR"] = -kinetics.conversion(c)[gas]
+        if self.oxygen is not None:
+            demand = measured["OUR"] + inputs["Q"] / self.volume * (c[gas] - inputs[f"{gas}_in"])
+            measured["kla"] = jnp.maximum(demand, 0) / jnp.maximum(saturation - c[gas], 1e-3 * saturation)
+        return measured
 
     def guess(self, inputs: Inputs) -> State:
         influent = jnp.stack([inputs[f"{name}_in"] for name in self.states])

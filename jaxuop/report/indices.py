@@ -49,7 +49,7 @@ def indices(
     core = plant.core
     if not isinstance(core, Plant):
         raise ValueError(f"The indices are for a Plant, not a {type(core).__name__}.")
-    window, tanks = _Window(run, since, until), core.of_kind(Tank).items()
+    window, tanks = Window(run, since, until), core.of_kind(Tank).items()
     found = {"EQ": _pollution(window, "effluent", 1.0), "IQ": _pollution(window, "influent", _RAW_BOD)}
     air = sum(tank.saturation * tank.volume * run[f"{name}.kla"] for name, tank in tanks)
     still = sum(tank.volume * (run[f"{name}.kla"] < _KLA_THAT_MIXES) for name, tank in tanks)
@@ -59,7 +59,7 @@ def indices(
     found |= {"AE": window.mean(air) / _OXYGEN_PER_KWH, "PE": sum(pumping)}
     found["ME"] = _MIXING_KWH_PER_M3_DAY * window.mean(still)
     wasted = sum(window.load(name, "TSS") for name in core.layout.of_kind(Outlet) if name != "effluent")
-    found["SP"] = wasted + window.growth(_solids_held(core, run)) / 1000
+    found["SP"] = wasted + window.growth(solids_held(core, run)) / 1000
     found["SP_total"] = found["SP"] + window.load("effluent", "TSS")
     found["EC"] = sum((window.load(name, "COD") for name in core.of_kind(Inlet)), 0 * found["SP"])
     found["OCI"] = found["AE"] + found["PE"] + found["ME"] + 5 * found["SP"] + 3 * found["EC"]
@@ -73,7 +73,7 @@ def indices(
     return found
 
 
-class _Window:
+class Window:
     """Means over part of a run, by the trapezoid rule."""
 
     def __init__(self, run: Run, since: float, until: float) -> None:
@@ -124,7 +124,7 @@ class _Window:
         return (values * self.xp.broadcast_to(weights, values.shape)).sum(axis=-1) / self.days
 
 
-def _pollution(window: _Window, place: str, bod_factor: float) -> Any:
+def _pollution(window: Window, place: str, bod_factor: float) -> Any:
     # The benchmark weighs Kjeldahl nitrogen by 30 and the rest by 10.
     weights = {"TSS": 2, "COD": 1, "TKN": 20, "TN": 10, "BOD5": 2 * bod_factor}
     return sum(weight * window.load(place, name) for name, weight in weights.items())
@@ -137,7 +137,8 @@ def _duty(plant: Plant, pump: str) -> str:
     return "return" if layout.into(pump)[0].source in layout.of_kind(Settler | IdealSettler) else "recycle"
 
 
-def _solids_held(plant: Plant, run: Run) -> Any:
+def solids_held(plant: Plant, run: Run) -> Any:
+    """The grams of solids in the tanks and the settlers, at each time."""
     held = sum(tank.volume * run[f"{name}.TSS"] for name, tank in plant.of_kind(Tank).items())
     for name, settler in plant.of_kind(Settler).items():
         layers = sum(run[f"{name}.layer{layer + 1}.TSS"] for layer in range(settler.layers))

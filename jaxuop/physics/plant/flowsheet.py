@@ -125,7 +125,8 @@ class Plant(Model):
     def settings(self) -> dict[str, str | None]:
         """The parameters that an input or a controller may move, with their units."""
         aerated = self.kinetics.oxygen in self.kinetics.species
-        air = {f"{name}.kla": "1/d" for name in self.of_kind(Tank) if aerated}
+        tanks = self.of_kind(Tank).items()
+        air = {f"{name}.kla": "1/d" for name, tank in tanks if aerated and tank.oxygen is None}
         flows = {
             f"{name}.{key}": by
             for name, unit in self.of_kind(Unit).items()
