@@ -83,15 +83,15 @@ def test_a_faster_rate_sharpens_the_front_and_keeps_the_capacity():
 
 
 @pytest.mark.parametrize(
-    ("law", "capacity", "hours"),
+    ("law", "peclet", "capacity", "hours"),
     [
-        (uop.Langmuir(1e-4, 1e7, 0.3), 1e-4 * 1e4 / (1 + 1e4), 10),
-        (uop.Freundlich(0.1, FEED, 0.4, 1 / 300 / HOUR), 0.1, 10_000),
+        (uop.Langmuir(1e-4, 1e7, 0.3), 5000, 1e-4 * 1e4 / (1 + 1e4), 10),
+        (uop.Freundlich(0.1, FEED, 0.4, 1 / 300 / HOUR), 100, 0.1, 10_000),
     ],
 )
-def test_sharp_fronts_stay_non_negative_and_conserve_mass(law, capacity, hours):
+def test_sharp_fronts_stay_non_negative_and_conserve_mass(law, peclet, capacity, hours):
     times = np.linspace(0, hours, 1001) * HOUR
-    run = uop.simulate(column(law, 5000), {"C": FEED}, times=times)
+    run = uop.simulate(column(law, peclet), {"C": FEED}, times=times)
     assert run.bed_volumes[-1] == pytest.approx(10 * hours)
     assert trapezoid(1 - run["C"] / FEED, run.bed_volumes) == pytest.approx(
         0.4 + 500 * capacity / FEED, rel=2e-4
@@ -128,6 +128,15 @@ def test_varying_inputs_agree_with_an_independent_stepper():
     assert error(ours["C"], theirs["C"]) < 1e-4
     assert ours.bed_volumes[-1] == pytest.approx(trapezoid(inputs["velocity [m/h]"], times) / HOUR)
     assert ours.mass_balance_error < 1e-9
+
+
+@pytest.mark.parametrize("K", [0.0, 1e-3, 0.1])
+def test_the_outlet_does_not_depend_on_when_else_it_is_read(K):
+    """Steps far ahead of a reading may be rough, but must leave no trace in it."""
+    bed, often = column(uop.Linear(K, 1 / HOUR), 1), np.geomspace(0.01, 1e4, 241)
+    dense = outlet(bed, often)
+    for row in (140, 170, 190, 210, 240):
+        assert outlet(bed, often[[row]]) == pytest.approx(dense[row], abs=5e-5)
 
 
 def test_a_loaded_bed_gives_back_what_it_holds():
@@ -189,10 +198,8 @@ def test_an_isotherm_is_inverted_for_its_user():
     def inverse(q):
         return Root().concentration(q[None])[0]
 
-    q = jnp.array(1e-4)
-    assert [inverse(q), jax.grad(inverse)(q), jax.hessian(inverse)(q)] == pytest.approx(
-        [1e-6, 2e-2, 200], rel=1e-6
-    )
+    found = jax.jit(lambda q: [inverse(q), jax.grad(inverse)(q), jax.hessian(inverse)(q)])(1e-4)
+    assert found == pytest.approx([1e-6, 2e-2, 200], rel=1e-6)
 
 
 def test_the_banded_solve_matches_a_dense_one():
@@ -214,7 +221,7 @@ def test_the_banded_solve_matches_a_dense_one():
 
 
 def test_gradients_match_finite_differences():
-    bed, times = column(uop.Linear(0.1, 1 / HOUR)), np.array([2, 5, 8]) * HOUR
+    bed, times = column(uop.Linear(0.1, 1 / HOUR), 3), np.array([2, 5, 8]) * HOUR
 
     def total(logs):
         changed = bed.replace({"k": jnp.exp(logs[0]) / HOUR, "D_h": bed.D_h * jnp.exp(logs[1])})

@@ -80,9 +80,9 @@ def test_an_overshoot_is_named():
 
 def test_the_papers_perceptron_trains_on_all_four_losses():
     method = uop.PINN(
-        uop.MLP(width=12, depth=2, points=200), [uop.Stage("adam", 1500, physics=1.0, learning_rate=0.02)]
+        uop.MLP(width=8, depth=2, points=100), [uop.Stage("adam", 600, physics=1.0, learning_rate=0.03)]
     )
-    found = uop.fit(GUESS, {"C": FEED}, curve(), ["k_f"], method=method)
+    found = uop.fit(GUESS, {"C": FEED}, curve()[::6], ["k_f", "D_h"], times=TIMES, method=method)
     losses = found.history[["data loss", "start loss", "boundary loss", "physics loss"]]
     assert (losses.iloc[-1] < 0.1 * losses.iloc[0]).all()
     assert error(found.states["C"], curve()["C"]) < 0.1

@@ -7,6 +7,7 @@ from typing import Any, Self
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
 from ..data.names import suggest
@@ -19,6 +20,7 @@ from .sorption import Medium, Solutes, Sorption
 LEEWAY = 10
 """A state's scale over its typical size: a front's foot matters as a share of the feed, not of itself."""
 
+_LEAST_LASTING = 0.01
 _INLETS = ("danckwerts", "fixed")
 
 
@@ -166,6 +168,20 @@ class Bed(Model):
         fields = jnp.concatenate([medium.feed, jnp.tile(loading, self.mesh.shells)])
         mass = medium.bulk_density * loading
         return LEEWAY * jnp.concatenate([jnp.repeat(fields, self.mesh.points), mass, mass, jnp.ones(1)])
+
+    def flushing(self, inputs: Inputs) -> Scalar:
+        """How often in a second the water in the bed is replaced."""
+        return inputs.get("velocity", self.velocity) / (self.porosity * self.length)
+
+    def lasting(self, wait: Scalar, inputs: Inputs, scales: State) -> State:
+        """The share of an error in each state that still shows after a wait.
+
+        An error in the water leaves with it, or is sorbed and then counts against the media's capacity.
+        """
+        solutes, sizes = self.mesh.solutes, self.mesh.local(scales)[:, 0]
+        sorbed = (sizes[:solutes] / (self.medium(inputs).solids * sizes[-solutes:])).max()
+        share = jnp.clip(jnp.exp(-wait * self.flushing(inputs)) + sorbed, _LEAST_LASTING, 1)
+        return jnp.where(np.arange(len(scales)) < solutes * self.mesh.points, share, 1)
 
     def starts_steady(self, inputs: Inputs) -> bool:
         return False

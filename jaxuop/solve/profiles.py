@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Any
 
-import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
@@ -13,13 +13,15 @@ from ..physics.bed_mesh import POSITIONS, Contents, Mesh
 from ..physics.model import Model
 
 
-class Profiles(eqx.Module):
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Profiles:
     """A bed's states over time. Its fields and its mass balance are worked out from them when asked for."""
 
     states: Float[Array | np.ndarray, "*batch times states"]
     geometry: Float[Array | np.ndarray, "*batch 3"]
     """The length, the porosity and the bulk density."""
-    mesh: Mesh = eqx.field(static=True)
+    mesh: Mesh = dataclasses.field(metadata={"static": True})
 
     @classmethod
     def of(cls, model: Model, states: Float[Array | np.ndarray, "times states"]) -> "Profiles | None":

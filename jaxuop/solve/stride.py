@@ -8,12 +8,15 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from ..data.signals import Pieces
-from ..physics.model import State
+from ..physics.model import Inputs, State
 from .compiled import row, with_row
 from .march import Cursor, Marcher, Tangents, _next_step, unfinished
 from .rosenbrock import Rosenbrock
 from .steppers import Field
 from .system import Values
+
+# The first step, as a share of the time that water takes to cross an element.
+_OPENING = 0.005
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,7 +46,11 @@ class Strider(Marcher):
         cursor: Cursor,
         tangents: Tangents | None,
     ) -> tuple[Cursor, Float[Array, "pieces 1+directions states"]]:
-        reaches = _reaches(pieces, count)
+        reaches, model = _reaches(pieces, count), self.system.model(values)
+        bed: Any = model.core
+
+        def inputs(piece: Pieces, elapsed: Any) -> Inputs:
+            return model.core_inputs(self.system.named(piece.inputs(elapsed)))
 
         def body(carry: tuple) -> tuple:
             cursor, before, records = carry
@@ -66,6 +73,9 @@ class Strider(Marcher):
                 curves = jnp.concatenate([curve[None], pushed])
             state = self.system.dose(curve[0], row(pieces.dose, last) * ends)
             after = jnp.concatenate([state[None], curves[1:, 0]])
+            # Over half of the steps would go to the feed's first passage, which is long gone when next read.
+            wait = jnp.maximum(row(pieces.length, cursor.piece) - cursor.elapsed - length, 0)
+            error = error * bed.lasting(wait, inputs(piece, cursor.elapsed), scales)
             moved, good = self.judge(scales, piece, cursor, state, error)
 
             def passed(carry: tuple) -> Any:
@@ -89,6 +99,8 @@ class Strider(Marcher):
             moved = moved._replace(piece=index + done, elapsed=jnp.where(done, 0, elapsed))
             return moved, before, with_row(records, index, before)
 
+        opening = _OPENING / (bed.mesh.elements * bed.flushing(inputs(row(pieces, 0), 0.0)))
+        cursor = cursor._replace(length=jnp.where(jnp.isinf(cursor.length), opening, cursor.length))
         first = (
             cursor.state[None] if tangents is None else jnp.concatenate([cursor.state[None], tangents.state])
         )
