@@ -116,9 +116,9 @@ class Signals:
         slack = _SAME_TIME * (last - first)
         if times.min() < first - slack or times.max() > last + slack:
             raise ValueError(
-                f"{what.capitalize()} run from {clock.show(times.min())} to {clock.show(times.max())}, outside "
-                f"the inputs' span of {clock.show(first)} to {clock.show(last)}. Extend the inputs, cut "
-                f"{what}, or check that both count time alike."
+                f"{what.capitalize()} run from {clock.show(times.min())} to {clock.show(times.max())}, "
+                f"outside the inputs' span of {clock.show(first)} to {clock.show(last)}. Extend the inputs, "
+                f"cut {what}, or check that both count time alike."
             )
 
 

@@ -85,7 +85,8 @@ class Estimator:
             weights=noise,
             max_change=1.0,
             step_tolerance=1e-3 if rough else 1e-8,
-            cost_tolerance=1e-3 if rough else 2e-7,
+            # Where the model is astray, the adaptive steps jitter the cost by more than the finest tolerance.
+            cost_tolerance=1e-3 if rough else 3e-4 if noise.astray.any() else 2e-7,
             **defaults | settings,
         )
         return Estimate(np.asarray(found.x), found.evaluation, found.weights, bool(found.converged))

@@ -13,6 +13,7 @@ from ..physics.bed import Bed
 from ..physics.bed_mesh import Mesh
 from ..physics.model import Model
 from ..solve.choice import stepper_for
+from ..solve.cores import serial_algebra
 from ..solve.resolution import on_mesh
 from ..solve.setup import Start
 from ..solve.simulate import SimulationError, integrate
@@ -96,7 +97,7 @@ def fit(
         settings=settings,
     )
     problem = posed(model)
-    with Progress(problem.unknowns, progress) as recorder:
+    with serial_algebra(), Progress(problem.unknowns, progress) as recorder:
 
         def resume(problem: Problem, trained: Trained) -> Trained:
             again = run(problem, method, recorder, 1, seed, trained.estimate.point)

@@ -1,7 +1,7 @@
 """Predictions and their derivatives from the solver, by forward sensitivities."""
 
 import dataclasses
-import functools
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -10,11 +10,16 @@ from jaxtyping import Array, Float
 
 from ..data.signals import Pieces
 from ..solve.choice import marcher_for, with_safety_net
-from ..solve.compiled import chunk_size, chunks, each_row, fused
+from ..solve.compiled import chunk_size, chunks, each_row, fused, program
+from ..solve.cores import available_cores
 from ..solve.march import Cursor, Marcher, Status, Tangents
 from ..solve.steppers import Stepper
 from ..solve.system import System, Values
 from .problem import Launch, Readings
+
+# From this many directions x states x pieces, a run lasts long enough to share among cores.
+_WORTH_SHARING = 1_000_000
+_LEAST_SHARE = 4
 
 
 @dataclasses.dataclass
@@ -27,7 +32,15 @@ class Integrator:
     pieces: Pieces
 
     def __call__(self, launch: Launch) -> Readings:
-        return self.follow(launch)[0]
+        count, size = len(launch.tangents.state), launch.tangents.state.size * len(self.pieces.length)
+        workers = min(available_cores(), count // _LEAST_SHARE) if size > _WORTH_SHARING else 1
+        if workers <= 1:
+            return self.follow(launch)[0]
+        # The state alone sets the steps, so each share of the directions takes the same ones.
+        shares = [launch._replace(tangents=part) for _, part in chunks(launch.tangents, -(-count // workers))]
+        with ThreadPoolExecutor(workers) as pool:
+            readings, slopes = zip(*(found for found, _ in pool.map(self.follow, shares)), strict=True)
+        return readings[0], np.concatenate(slopes, axis=1)[:, :count]
 
     def follow(self, launch: Launch) -> tuple[Readings, Launch]:
         """The readings, and the launch from which a run would go on after the last piece."""
@@ -78,7 +91,7 @@ def read_with_tangents(
     return each_row(read, count, (states, inputs, of_states), values, of_values)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
+@program(static=2)
 def _chunk(marcher: Marcher, names: tuple[str, ...], *arguments: Any) -> tuple:
     values, _, pieces, count, _, tangents = arguments
     cursor, states, slopes = fused(marcher.run_with_tangents)(*arguments)

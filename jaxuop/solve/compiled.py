@@ -15,13 +15,33 @@ from jaxtyping import PyTree
 _INLINE = frozenset(
     """abs add add_any and atan broadcast_in_dim ceil clamp concatenate cond convert_element_type copy cos
     custom_jvp_call div dynamic_slice dynamic_update_slice eq erf erfc exp expm1 floor gather ge gt
-    integer_pow iota is_finite jit le log log1p logistic lt max min mul ne neg not or pad pow rem remat2 reshape rev
-    rsqrt scan select_n sign sin slice split sqrt square squeeze stack stop_gradient sub tanh tile transpose
-    unstack while""".split()  # noqa: SIM905
+    integer_pow iota is_finite jit le log log1p logistic lt max min mul ne neg not or pad pow rem remat2
+    reshape rev rsqrt scan select_n sign sin slice split sqrt square squeeze stack stop_gradient sub tanh tile
+    transpose unstack while""".split()  # noqa: SIM905
 )
 _REDUCTIONS = frozenset(("argmax", "reduce_and", "reduce_max", "reduce_min", "reduce_or", "reduce_sum"))
 # XLA hands a larger reduction to a library.
 _LARGEST_INLINE_REDUCTION = 4095
+
+
+def program(static: int, runs_briefly: bool = False) -> Callable[[Callable], Callable]:
+    """`jit` for a function that is never traced, whose first `static` arguments select the compiled code.
+
+    On a CPU it skips the optimisations of LLVM that cost a third of the compilation and gain nothing on these
+    loops, or all of them if the function `runs_briefly`.
+    """
+
+    def decorate(function: Callable) -> Callable:
+        # Asking for the backend starts it, which must not happen on import.
+        @functools.cache
+        def compiled() -> Callable:
+            effort = {"xla_backend_optimization_level": 0 if runs_briefly else 1}
+            options = effort if jax.default_backend() == "cpu" else None
+            return jax.jit(function, static_argnums=range(static), compiler_options=options)
+
+        return functools.wraps(function)(lambda *arguments: compiled()(*arguments))
+
+    return decorate
 
 
 def fused(function: Callable[..., PyTree]) -> Callable[..., PyTree]:
@@ -80,9 +100,9 @@ def chunks(rows: PyTree, size: int) -> Iterator[tuple[int, PyTree]]:
 
     One program then serves a record of any length. The padding repeats the last row.
     """
-    total = len(jax.tree.leaves(rows)[0])
-    for first in range(0, total, size):
-        yield min(size, total - first), jax.tree.map(functools.partial(_padded, first=first, size=size), rows)
+    arrays, tree = jax.tree.flatten(rows)
+    for first in range(0, total := len(arrays[0]), size):
+        yield min(size, total - first), tree.unflatten([_padded(array, first, size) for array in arrays])
 
 
 def _padded(array: np.ndarray, first: int, size: int) -> np.ndarray:
@@ -117,13 +137,13 @@ def with_row(rows: PyTree, index: Any, values: PyTree) -> PyTree:
 
 
 def each_row(function: Callable[..., PyTree], count: Any, rows: tuple, *shared: PyTree) -> PyTree:
-    """`function(*row, *shared)` for the first `count` rows. As one fused loop it compiles faster than a vmap."""
+    """`function(*row, *shared)` for the first `count` rows. A fused loop compiles faster than a vmap."""
     if jax.default_backend() != "cpu":
         return jax.vmap(lambda *each: function(*each, *shared))(*rows)
     function = jax.jit(function)
 
     def loop(count: Any, rows: tuple, shared: tuple) -> PyTree:
-        size, shapes = len(rows[0]), jax.eval_shape(function, *row(rows, 0), *shared)
+        size, shapes = len(jax.tree.leaves(rows)[0]), jax.eval_shape(function, *row(rows, 0), *shared)
         blank = jax.tree.map(lambda leaf: jnp.zeros((size, *leaf.shape), leaf.dtype), shapes)
         return jax.lax.fori_loop(
             0, count, lambda at, found: with_row(found, at, function(*row(rows, at), *shared)), blank

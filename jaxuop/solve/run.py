@@ -34,6 +34,8 @@ class Run(eqx.Module):
     clock: Clock = eqx.field(static=True)
     profiles: Profiles | None = None
 
+    __getattribute__ = object.__getattribute__  # As for a model. # pyright: ignore[reportAssignmentType]
+
     def __getitem__(self, name: str) -> Any:
         return self.values[..., self.names.index(self.find(name))]
 
@@ -68,7 +70,7 @@ class Run(eqx.Module):
 
     @property
     def mass_balance_error(self) -> Float[Array | np.ndarray, "*batch"]:
-        """The largest gap between what a bed was fed and what it holds or let pass, as a share of the former."""
+        """The largest gap between what a bed was fed and what it holds or let pass, as a share."""
         return self._bed().mass_balance_error
 
     def field(self, name: str) -> Float[Array | np.ndarray, "*batch times places"]:

@@ -18,6 +18,7 @@ from ..data.signals import Signals, signals
 from ..data.units import conversion
 from ..physics.bed import Bed
 from ..physics.model import Inputs, Model, State
+from .cores import serial_algebra
 from .profiles import Profiles
 from .resolution import first_mesh, regridded
 from .run import Run
@@ -111,7 +112,7 @@ class Setup:
             if not self.given and self.model.needs_start(self.mean_inputs):
                 raise ValueError(
                     "With no flow there is no steady state to start from. Give `start`, as in "
-                    f"start={{{next(iter(self.model.states))!r}: 10}}; states that it leaves out start at zero."
+                    f"start={{{next(iter(self.model.states))!r}: 10}}; the states left out start at zero."
                 )
         return bool(steady)
 
@@ -124,9 +125,10 @@ class Setup:
         """The start state and the scale of each state. The start is NaN where no steady state was found."""
         values = self.values if values is None else values
         names = self.model.states
-        default: Any = (
-            np.zeros(len(names)) if self.is_steady is False else settle(self.system, values, self.mean)
-        )
+        default: Any = np.zeros(len(names))
+        if self.is_steady is not False:
+            with serial_algebra():
+                default = jax.block_until_ready(settle(self.system, values, self.mean))
         if isinstance(self.is_steady, jax.core.Tracer):
             default = jnp.where(self.is_steady, default, 0.0 if self.given else jnp.nan)
         chosen = [self.given.get(name, 0.0) for name in names]

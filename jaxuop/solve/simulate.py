@@ -15,7 +15,7 @@ from ..data.signals import Pieces
 from ..physics.bed import Bed
 from ..physics.model import Model, State
 from .choice import marcher_for, stepper_for, with_safety_net
-from .compiled import chunk_size, chunks, each_row, fused, is_traced
+from .compiled import chunk_size, chunks, each_row, fused, is_traced, program
 from .derivatives import trajectory
 from .march import Cursor, Marcher, Status
 from .resolution import ROUGH, SMOOTH, finer, is_resolved, on_mesh, revealed, roughness
@@ -212,7 +212,7 @@ def read_chunk(
     return each_row(read, count, (states, inputs), values)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
+@program(static=2)
 def _chunk(
     marcher: Marcher,
     names: tuple[str, ...],
@@ -265,4 +265,4 @@ def _diagnose(setup: Setup, cursor: Cursor, time: float, scales: State) -> str:
     name, value = list(setup.model.states)[worst], cursor.state[worst]
     if abs(value) > 1e3 * scales[worst]:
         return f"{where}: {name} grows without limit, and had reached {value:.3g}. Check the kinetics' signs."
-    return f"{where}: the rate of {name} is not finite at or just beyond {name} = {value:.6g}. Check the kinetics."
+    return f"{where}: the rate of {name} is not finite at or just past {value:.6g}. Check the kinetics."

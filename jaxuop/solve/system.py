@@ -34,13 +34,14 @@ class System:
         leaves, tree = jax.tree.flatten(model)
         numeric = [_is_real(leaf) for leaf in leaves]
         numbers = [leaf for leaf, real in zip(leaves, numeric, strict=True) if real]
+        shapes = [getattr(leaf, "shape", ()) for leaf in leaves]
         xp = jnp if any(isinstance(leaf, jax.core.Tracer) for leaf in numbers) else np
-        values = xp.concatenate([np.zeros(0), *map(xp.ravel, numbers)])
+        values = xp.concatenate([xp.ravel(leaf) for leaf in numbers]) if any(shapes) else xp.array(numbers)
         slots = tuple(
-            _Slot(np.shape(leaf)) if real else leaf for leaf, real in zip(leaves, numeric, strict=True)
+            _Slot(shape) if real else leaf for leaf, shape, real in zip(leaves, shapes, numeric, strict=True)
         )
         states = list(model.states) if dosed else []
-        return cls(tree, slots, inputs, tuple(map(states.index, dosed))), values
+        return cls(tree, slots, inputs, tuple(map(states.index, dosed))), values.astype(float)
 
     def model(self, values: Values) -> Model:
         """The model with these numbers."""
@@ -77,4 +78,4 @@ class _Slot:
 
 
 def _is_real(leaf: Any) -> bool:
-    return isinstance(leaf, float | np.floating | np.ndarray | jax.Array)
+    return isinstance(leaf, (float, np.floating, np.ndarray, jax.Array))

@@ -7,6 +7,7 @@ import numpy as np
 
 from ...solve.choice import stepper_for
 from ...solve.compiled import chunk_size, chunks
+from ...solve.resolution import as_network
 from ...solve.simulate import read_chunk
 from ..estimate import Estimate, Estimator, Starts, has_effect
 from ..methods import PINN
@@ -67,8 +68,7 @@ def _chain_states(problem: Problem, network: Windows, place: int, launch: Launch
 def _output(problem: Problem, network: Any, place: int, launch: Launch, times: Any) -> NetworkOutput:
     experiment, states = problem.experiments[place], network(place, launch, times)
     pieces, _, rows = experiment.signals.pieces(times)
-    read = functools.partial(
-        read_chunk, experiment.setup.system, tuple(experiment.model.measurables), launch.values
-    )
+    system, names = as_network(experiment.setup.system), tuple(experiment.model.measurables)
+    read = functools.partial(read_chunk, system, names, launch.values)
     parts = chunks((states, pieces.final[rows]), chunk_size(states.shape[1], 2048))
     return states, np.concatenate([np.asarray(read(*part, count))[:count] for count, part in parts])

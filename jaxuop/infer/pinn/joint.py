@@ -154,8 +154,11 @@ def _steps(
 
 @eqx.filter_jit
 def _linearise(losses: Losses, weights: dict, trainable: Trainable) -> tuple:
-    """The residuals and their Jacobian. A residual involves two neighbouring blocks of weights at most, so all
-    even blocks share one set of columns, and all odd blocks another."""
+    """The residuals and their Jacobian.
+
+    A residual involves two neighbouring blocks of weights at most, so all even blocks share one set of
+    columns, and all odd blocks another.
+    """
     blocks, width = trainable.weights.shape
 
     def moved(shared: Array, change: Array) -> tuple:

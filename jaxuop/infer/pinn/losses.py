@@ -18,8 +18,8 @@ from ...solve.system import System, Values
 from ..methods import Stage
 from ..problem import Opening, Problem
 from ..unknowns import Point, Unknowns
-from .layer import Layer
 from .mlp import MLP
+from .sweep import Sweep
 from .windows import Chain, Windows
 
 Weights = Float[Array, "blocks weights"]
@@ -106,7 +106,8 @@ class Losses(eqx.Module):
 
     def for_stage(self, problem: Problem, stage: Stage) -> "Losses":
         """With the stage's horizon and easier physics."""
-        return dataclasses.replace(self, frame=Frame.of(problem, problem.unknowns.first, stage))
+        frame = Frame.of(problem, problem.unknowns.first, stage)
+        return dataclasses.replace(self, frame=dataclasses.replace(frame, system=self.frame.system))
 
 
 class WindowLosses(Losses):
@@ -119,7 +120,7 @@ class WindowLosses(Losses):
 
     @classmethod
     def of(cls, problem: Problem, network: Windows, point: Point) -> tuple["WindowLosses", Weights]:
-        """The losses, and the weights that solve the equations at the first guess, on the windows that takes."""
+        """The losses, and the weights that solve the equations at the first guess."""
         (experiment,), observations = problem.experiments, problem.observations
         pieces, ends, rows = experiment.signals.pieces(np.append(observations.times, experiment.times))
         chain, launch = (
@@ -135,13 +136,10 @@ class WindowLosses(Losses):
         closing = np.flatnonzero(closes)
         times = ends[0] + np.cumsum(windows.length)
         times[closing] = ends
-        frame, nodes = (
-            Frame.of(problem, point, Stage()),
-            (np.asarray(starts)[:, None] + weights) / launch.scales,
-        )
-        return cls(frame, network, windows, times, closing[rows[: len(observations.times)]]), jnp.asarray(
-            nodes.reshape(len(nodes), -1)
-        )
+        frame = dataclasses.replace(Frame.of(problem, point, Stage()), system=chain.sweep.system)
+        nodes = (np.asarray(starts)[:, None] + weights) / launch.scales
+        losses = cls(frame, network, windows, times, closing[rows[: len(observations.times)]])
+        return losses, jnp.asarray(nodes.reshape(len(nodes), -1))
 
     def _unpack(self, weights: Weights, start: State) -> tuple[Array, Array]:
         """The network's values at the collocation points, and the state after each window."""
@@ -152,13 +150,10 @@ class WindowLosses(Losses):
     def terms(self, trainable: Trainable) -> dict[str, Term]:
         values, start = self.frame.begin(trainable.point)
         nodes, after = self._unpack(trainable.weights, start)
+        sweep = Sweep(self.frame.system, self.network.units, self.network.tolerance)
 
         def residual(window: Pieces, start: State, nodes: Array) -> Array:
-            points = Layer.of(self.network.units).points
-            found = self.network.residual(
-                self.frame.system, values, window, start, nodes - start[None], points
-            )
-            return found / self.frame.scales[None]
+            return sweep.residual(values, window, start, nodes - start[None]) / self.frame.scales[None]
 
         physics = jax.vmap(residual)(
             jax.tree.map(lambda array: array[1:], self.windows), after[:-1], nodes[1:]
