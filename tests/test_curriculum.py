@@ -1,13 +1,10 @@
-import os
-import subprocess
-import sys
-
 import numpy as np
 import optax
 import pytest
 
 import jaxuop as uop
 from jaxuop import MLP, PINN, Stage
+from tests.processes import run_python
 from tests.tanks import EMPTY, LOAD, decay_tank, filling, samples
 
 SMALL = {"width": 12, "depth": 2, "points": 100}
@@ -63,10 +60,19 @@ for method in ("pinn", "solver", uop.PINN.paper(adam=500, lbfgs=500, **{SMALL}))
     fit = uop.fit(decay_tank(0.5), LOAD, samples(20), ["k"], EMPTY, method=method)
     assert fit.converged and abs(fit.model.kinetics.k / 2 - 1) < 0.01, fit
 """
-    done = subprocess.run(
-        [sys.executable, "-c", script],
-        env=os.environ | {"JAX_ENABLE_X64": "0"},
-        capture_output=True,
-        text=True,
-    )
-    assert done.returncode == 0, done.stderr
+    run_python(script, JAX_ENABLE_X64="0")
+
+
+def test_collocation_points_shard_over_devices_and_give_the_same_steps():
+    script = f"""
+import jax, jaxuop as uop
+from jaxuop.infer.pinn import joint
+from tests.tanks import *
+steps, spread = joint._steps, set()
+joint._steps = lambda *given: spread.add(len(given[1].points.devices())) or steps(*given)
+method = uop.PINN(uop.MLP(**{SMALL}), [uop.Stage("adam", 100, physics=1)])
+print(uop.fit(decay_tank(0.5), LOAD, samples(20), ["k"], EMPTY, method=method).model.kinetics.k, *spread)
+"""
+    alone, shared = (run_python(script, JAX_NUM_CPU_DEVICES=count) for count in "14")
+    assert (alone[1:], shared[1:]) == (["1"], ["4"])
+    assert float(shared[0]) == pytest.approx(float(alone[0]), rel=1e-8)

@@ -1,22 +1,11 @@
 import ast
 import importlib.util
-import os
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[1]
+from tests.processes import ROOT, run_python
+
 LAYERS = ["data", "physics", "solve", "infer", "learn"]
-
-
-def run(script, **environment):
-    done = subprocess.run(
-        [sys.executable, "-c", script], env=os.environ | environment, capture_output=True, text=True, cwd=ROOT
-    )
-    assert done.returncode == 0, done.stderr
-    return done.stdout.split()
 
 
 @pytest.mark.parametrize("layer", LAYERS[:-1])
@@ -31,7 +20,7 @@ def test_imports_run_one_way(layer):
 
 
 def test_importing_loads_nothing_that_only_some_users_need():
-    loaded = run("import sys, jaxuop; print(*sys.modules)")
+    loaded = run_python("import sys, jaxuop; print(*sys.modules)")
     assert not {"flax", "matplotlib", "pint", "sklearn", "optax", "diffrax", "jaxuop.learn"} & set(loaded)
 
 
@@ -43,6 +32,6 @@ jax.monitoring.register_event_listener(lambda event, **_: print(event.split("/")
 uop.fit(decay_tank(1), LOAD, samples({count}, 0.1), ["k"], EMPTY, starts=1)
 """
     cache = {"JAX_COMPILATION_CACHE_DIR": str(tmp_path), "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
-    assert "cache_misses" in run(script.format(count=20), **cache)
-    events = run(script.format(count=3000), **cache)
+    assert "cache_misses" in run_python(script.format(count=20), **cache)
+    events = run_python(script.format(count=3000), **cache)
     assert "cache_hits" in events and "cache_misses" not in events

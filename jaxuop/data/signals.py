@@ -1,6 +1,8 @@
 """A model's inputs as polynomial pieces in time, on the model's own clock and in its own units."""
 
 import dataclasses
+import functools
+import operator
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -91,7 +93,7 @@ class Signals:
 
     def at_edges(self) -> dict[str, Any]:
         """Each input on both sides of every edge, which is where straight lines have their extremes."""
-        ends = [self.coefficients[:, 0], self.coefficients.sum(axis=1)]
+        ends = [self.coefficients[:, 0], functools.reduce(operator.add, self.coefficients.swapaxes(0, 1))]
         return dict(zip(self.names, _namespace(*ends).concatenate(ends).T, strict=True))
 
     def mean(self, wanted: Sequence[Input]) -> Float[Array | np.ndarray, " inputs"]:

@@ -22,6 +22,7 @@ from .estimate import Estimator, has_effect
 from .flexibility import best_width, with_width
 from .methods import PINN, Solver
 from .pinn.curriculum import train
+from .pinn.mlp import MLP
 from .posterior import Posterior
 from .problem import Problem, pose
 from .progress import Progress
@@ -173,6 +174,8 @@ def _conclude(
         runs.append(setup.result(readings, np.isfinite(readings).all(), states[: len(setup.times)]))
     gap = float(np.max(gaps)) if gaps else None
     mesh = referee.verdict(posterior, gap) if referee and not unsolved else None
+    if isinstance(method, PINN) and isinstance(method.network, MLP):
+        mesh = None  # It has none, and would gain nothing by training again.
     posterior = referee.widened(posterior) if referee else posterior
     result = Fit(
         method="pinn" if isinstance(method, PINN) else "solver",

@@ -63,7 +63,7 @@ class Opening(NamedTuple):
             except np.linalg.LinAlgError:
                 of_rest += np.nan
         found = _starts(system, self, (values, rest, unknown), (of_values, of_rest, np.diag(slopes)))
-        (start, scales), (of_start, _) = jax.device_get(found)
+        (start, scales), (of_start, _) = jax.tree.map(np.asarray, found)
         return Launch(values, start[0], scales[0], Tangents(of_values, of_start))
 
 

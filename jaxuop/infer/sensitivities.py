@@ -48,9 +48,8 @@ class Integrator:
         for count, part in chunks(self.pieces, chunk_size(tangents.state.size, 512)):
             for stepper in with_safety_net(self.stepper):
                 arguments = (launch.values, launch.scales, part, count, cursor, tangents)
-                last, slopes, *found = jax.device_get(
-                    _chunk(marcher_for(self.system, stepper), self.names, *arguments)
-                )
+                outcome = _chunk(marcher_for(self.system, stepper), self.names, *arguments)
+                last, slopes, *found = jax.tree.map(np.asarray, outcome)
                 if last.status != Status.TOO_STIFF:
                     break
             if last.status != Status.OK:

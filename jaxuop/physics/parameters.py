@@ -1,6 +1,5 @@
 """Parameters by name: declared on a module's fields, checked, listed and replaced."""
 
-import copy
 import dataclasses
 import math
 import numbers
@@ -147,8 +146,8 @@ def _with(node: Any, path: tuple[str, ...], value: Any) -> Any:
         return value
     if isinstance(node, Mapping):
         return {**node, path[0]: _with(node[path[0]], path[1:], value)}
-    changed = copy.copy(node)
-    object.__setattr__(changed, path[0], _with(getattr(node, path[0]), path[1:], value))
+    changed = object.__new__(type(node))
+    vars(changed).update(vars(node) | {path[0]: _with(getattr(node, path[0]), path[1:], value)})
     return changed
 
 

@@ -17,7 +17,7 @@ _INLINE = frozenset(
     custom_jvp_call div dynamic_slice dynamic_update_slice eq erf erfc exp expm1 floor gather ge gt
     integer_pow iota is_finite jit le log log1p logistic lt max min mul ne neg not or pad pow rem remat2
     reshape rev rsqrt scan select_n sign sin slice split sqrt square squeeze stack stop_gradient sub tanh tile
-    transpose unstack while""".split()  # noqa: SIM905
+    stored transpose unstack while""".split()  # noqa: SIM905
 )
 _REDUCTIONS = frozenset(("argmax", "reduce_and", "reduce_max", "reduce_min", "reduce_or", "reduce_sum"))
 # XLA hands a larger reduction to a library.

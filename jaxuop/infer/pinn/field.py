@@ -36,6 +36,8 @@ class FieldLosses(Losses):
     end_inputs: Float[np.ndarray, "ends inputs"]
     values: Float[np.ndarray, " values"]
 
+    by_point = ("points", "inputs")
+
     @classmethod
     def of(cls, problem: Problem, network: MLP, point: Point) -> tuple["FieldLosses", Weights]:
         """The losses, and random weights."""

@@ -48,7 +48,7 @@ class Joint:
 
     def train(self, point: Point, stage: Stage, progress: Progress) -> Point:
         """Run one stage, and return where it leaves the unknowns."""
-        losses = self.losses.for_stage(self.problem, stage)
+        losses = self.losses.for_stage(self.problem, stage).over_devices()
         run = self._gauss_newton if stage.optimiser == "gauss-newton" else self._descend
         self.weights, found = run(losses, Trainable(self.weights, jnp.asarray(point)), stage, progress)
         return np.clip(np.asarray(found, float), *self.problem.unknowns.bounds)

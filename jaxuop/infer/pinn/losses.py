@@ -2,7 +2,8 @@
 
 import abc
 import dataclasses
-from typing import Any, NamedTuple
+import math
+from typing import Any, ClassVar, NamedTuple
 
 import equinox as eqx
 import jax
@@ -96,6 +97,9 @@ class Losses(eqx.Module):
 
     frame: Frame
 
+    by_point: ClassVar[tuple[str, ...]] = ()
+    """The fields that have a row for each collocation point."""
+
     @abc.abstractmethod
     def terms(self, trainable: Trainable) -> dict[str, Term]:
         """The residuals of each loss."""
@@ -108,6 +112,15 @@ class Losses(eqx.Module):
         """With the stage's horizon and easier physics."""
         frame = Frame.of(problem, problem.unknowns.first, stage)
         return dataclasses.replace(self, frame=dataclasses.replace(frame, system=self.frame.system))
+
+    def over_devices(self) -> "Losses":
+        """With the collocation points shared among as many devices as can have equal shares."""
+        arrays, devices = {name: getattr(self, name) for name in self.by_point}, jax.local_devices()
+        rows = math.gcd(*map(len, arrays.values()))
+        count = max(count for count in range(1, len(devices) + 1) if rows % count == 0)
+        mesh = jax.sharding.Mesh(np.array(devices[:count]), "points")
+        sharding = jax.NamedSharding(mesh, jax.P("points")) if count > 1 else None
+        return dataclasses.replace(self, **jax.device_put(arrays, sharding))
 
 
 class WindowLosses(Losses):
@@ -177,6 +190,8 @@ class PerceptronLosses(Losses):
     inputs: Float[np.ndarray, "points inputs"]
     pace: Float[np.ndarray, " states"]
     """How fast each state relaxes. A residual over it is about the error that it causes."""
+
+    by_point = ("points", "inputs")
 
     @classmethod
     def of(cls, problem: Problem, network: MLP, point: Point) -> tuple["PerceptronLosses", Weights]:
