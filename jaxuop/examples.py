@@ -36,6 +36,30 @@ def rain_influent(days: float = 14.0, seed: int = 0) -> pd.DataFrame:
     return pd.DataFrame(columns | {"S_ALK": CONSTANT_INFLUENT["S_ALK"], "Q": flow}, pd.Index(t, name="t"))
 
 
+def plant_records(days: float = 10.0, seed: int = 0) -> tuple[pd.DataFrame, pd.Series]:
+    """What a large plant logs every 15 minutes, and the composition of its sewage in dry weather.
+
+    The log has the flow `Q_inf` and the air `Q_air_3` to `Q_air_5` in m3/h, and `Temp` in C. A second pump
+    starts now and then, and the blowers surge about every ten hours.
+
+    Args:
+        days: The length of the log.
+        seed: Fixes the times of the showers and the surges.
+    """
+    t, random = np.arange(round(96 * days) + 1) / 96, np.random.default_rng(seed)
+
+    def pulses(spacing: float, width: float) -> Any:
+        centres = np.cumsum(spacing * random.uniform(0.7, 1.3, round(2 * days / spacing) + 1))
+        return np.exp(-(((t[:, None] - centres) / width) ** 4)).sum(axis=1)
+
+    showers, surges = pulses(2.2, 0.08), pulses(0.42, 0.07)
+    log = {"Q_inf": (1770 + 3200 * showers) * random.normal(1, 0.05, len(t)), "Temp": 16 + t / 10}
+    for tank, (least, more) in {3: (650, 1000), 4: (1350, 1300), 5: (550, 1500)}.items():
+        log[f"Q_air_{tank}"] = least + more * np.maximum(surges, showers)
+    sewage = CONSTANT_INFLUENT | {"S_S": 200.0, "X_S": 100.0, "X_I": 20.0, "S_NH": 45.0, "S_ALK": 12.0}
+    return pd.DataFrame(log, pd.Index(t, name="t")), pd.Series(sewage).drop("Q")
+
+
 def tank_load(loading: int) -> dict[str, Callable]:
     """The flow `Q` and the influent `Y_in` of a tank of unit volume, as functions of time.
 

@@ -26,7 +26,8 @@ def failures(problem: Problem, estimate: Estimate, posterior: Posterior, gap: fl
     found = []
     if gap is not None and not gap <= _LARGEST_GAP:
         found.append(
-            f"The network does not obey the equations: it is {gap:.1%} from the solver's run with the same parameters."
+            f"The network does not obey the equations: it is {gap:.1%} from the solver's run with the same "
+            "parameters."
             if np.isfinite(gap)
             else "The network and the solver do not both have a solution over the whole span."
         )

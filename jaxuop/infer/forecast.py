@@ -10,13 +10,16 @@ import pandas as pd
 from ..data.columns import Table, columns_of
 from ..data.signals import Signals
 from ..physics.bed import Bed
+from ..report.metrics import r2, rmse
 from ..solve.choice import stepper_for
 from ..solve.resolution import on_mesh, regridded
 from ..solve.run import Run
 from ..solve.setup import Setup, Start
 from ..solve.simulate import integrate, require_start, resolved
 from ..solve.system import System
-from .problem import Launch, Readings
+from .launch import Launch
+from .observations import gather, measured_columns
+from .problem import Readings
 from .sensitivities import Integrator
 
 if TYPE_CHECKING:
@@ -28,6 +31,26 @@ def predict(fit: "Fit", inputs: Table, start: Start, times: Any) -> Run:
     setup = prepared(fit, inputs, start, times)
     setup, states, readings = resolved(setup, stepper_for(setup.model), setup.times)
     return setup.result(readings, states=states)
+
+
+def score(fit: "Fit", observed: Table) -> pd.DataFrame:
+    """See `Fit.score`."""
+    setup, scores = fitted(fit), {}
+    limits = {sensor.name: sensor.limits for sensor in fit.problem.observations.sensors}
+    seen = gather(fit.model, [measured_columns(fit.model, observed)], [setup.clock], None, None)
+    setup.signals.require_within(seen.times, "the observations", setup.clock)
+    times, rows = np.unique(seen.times, return_inverse=True)
+    readings = resolved(setup, stepper_for(fit.model), times)[2]
+    for sensor in seen.sensors:
+        predicted = readings[rows[sensor.part], list(fit.model.measurables).index(sensor.name)]
+        pair = np.clip([seen.values[sensor.part], predicted], *limits.get(sensor.name, sensor.limits))
+        scores[sensor.name] = r2(*pair), rmse(*pair), np.mean(pair[1] - pair[0])
+    return pd.DataFrame.from_dict(scores, "index", columns=["R2", "rmse", "bias"])
+
+
+def fitted(fit: "Fit") -> Setup:
+    """The first experiment, with the calibrated model and its fitted start."""
+    return dataclasses.replace(fit.problem.experiments[0].setup.with_model(fit.model), given=fit.starts[0])
 
 
 def prepared(fit: "Fit", inputs: Table, start: Start, times: Any) -> Setup:

@@ -16,6 +16,8 @@ FLOOR = 1e-6
 _KNEES = np.array([1.0, 0.3, 0.1, 0.03, 0.01])
 _OUTLIER = 5.0
 _FEW = 12
+# A misfit of over this share of the sensor's size, which lasts from sample to sample, is the model's own.
+_ASTRAY, _LASTING = 0.1, 0.5
 
 
 class Noise(NamedTuple):
@@ -28,24 +30,37 @@ class Noise(NamedTuple):
     """One for a good sample, and near zero for an outlier."""
     counted: Bool[np.ndarray, " samples"]
     """False for samples that are set aside."""
+    astray: Bool[np.ndarray, " sensors"]
+    """Where the model's own error is far over the sensor's noise, as is usual on a real plant."""
 
     def deviations(self, observations: Observations) -> Samples:
         """The standard deviation of each sample."""
         return observations.per_sample(self.level) * self.shape
 
+    @property
+    def independence(self) -> Float[np.ndarray, " sensors"]:
+        """The share of each sensor's samples that are as good as independent."""
+        return (1 - self.correlation) / (1 + self.correlation)
+
+    @property
+    def weights(self) -> Float[np.ndarray, " sensors"]:
+        """What a sample of each sensor counts for in the search.
+
+        One fault of a model shows in all its sensors. Those that show it smoothly, as ammonia does, know no
+        less of it than those that show it in spikes, as oxygen does, so they share one weight.
+        """
+        own = self.independence
+        return np.where(self.astray, np.exp(np.log(own) @ self.astray / max(self.astray.sum(), 1)), own)
+
     def worth(self, observations: Observations) -> Samples:
-        """How many independent samples each one is worth."""
-        return (
-            self.trust
-            * self.counted
-            * observations.per_sample((1 - self.correlation) / (1 + self.correlation))
-        )
+        """How many independent samples each one counts for."""
+        return self.trust * self.counted * observations.per_sample(self.weights)
 
 
 def first_noise(observations: Observations, used: Bool[np.ndarray, " samples"]) -> Noise:
     """Noise of constant size, about which nothing has been learned yet."""
     level = np.array([sensor.size for sensor in observations.sensors])
-    return Noise(level, 0 * level, np.ones(len(used)), np.ones(len(used)), used)
+    return Noise(level, 0 * level, np.ones(len(used)), np.ones(len(used)), used, np.zeros(len(level), bool))
 
 
 def misfit(observations: Observations, predicted: Samples) -> Samples:
@@ -61,11 +76,13 @@ def relearn(noise: Noise, observations: Observations, predicted: Samples, alike:
     """
     residual, trust = misfit(observations, predicted) / noise.shape, np.ones(len(predicted))
     powers, counts, correlations = np.zeros((3, len(observations.sensors)))
+    astray = noise.astray.copy()
     for place, sensor in enumerate(observations.sensors):
         own = sensor.first + np.flatnonzero(noise.counted[sensor.part] & (residual[sensor.part] != 0))
         values = residual[own] / sensor.size
+        astray[place] = astray[place] and _is_astray(values)
         if len(own) and abs(values).max() > FLOOR:
-            trust[own] = _trust(values)
+            trust[own] = _trust(values, 2.0 if astray[place] else FLOOR)
             powers[place] = trust[own] @ values**2
             correlations[place] = lag_one_correlation(values * trust[own])
         counts[place] = (trust * noise.counted * (observations.censored == 0))[sensor.part].sum()
@@ -78,16 +95,21 @@ def relearn(noise: Noise, observations: Observations, predicted: Samples, alike:
     level = np.array(
         [s.noise or s.size * share for s, share in zip(observations.sensors, level, strict=True)]
     )
-    return noise._replace(level=level, correlation=correlations, trust=trust)
+    return noise._replace(level=level, correlation=correlations, trust=trust, astray=astray)
 
 
 def reshape(noise: Noise, observations: Observations, predicted: Samples) -> Noise:
-    """Let the noise of each sensor grow with its reading, where the residuals clearly show that it does."""
+    """Let the noise of each sensor grow with its reading, where the residuals clearly show that it does.
+
+    A model's own error is largest at the peaks too, but to discount it there would give up the peaks.
+    """
     residual, shape = misfit(observations, predicted), np.ones(len(predicted))
-    for sensor, correlation in zip(observations.sensors, noise.correlation, strict=True):
+    astray = [_is_astray(residual[s.part][noise.counted[s.part]] / s.size) for s in observations.sensors]
+    for sensor, correlation, strays in zip(observations.sensors, noise.correlation, astray, strict=True):
         counted = (noise.counted & (observations.censored == 0))[sensor.part]
         if (
             sensor.noise
+            or strays
             or counted.sum() < _FEW
             or abs(residual[sensor.part]).max() < 10 * FLOOR * sensor.size
         ):
@@ -99,17 +121,19 @@ def reshape(noise: Noise, observations: Observations, predicted: Samples) -> Noi
         surprise = _surprise(residual[sensor.part][counted], shapes[:, counted], sensor)
         surprise[1:] += 2 * (1 + correlation**2) / (1 - correlation**2)
         shape[sensor.part] = shapes[surprise.argmin()]
-    return noise._replace(shape=shape)
+    return noise._replace(shape=shape, astray=np.array(astray))
 
 
 def set_aside(noise: Noise, observations: Observations, predicted: Samples) -> Noise:
     """Stop counting a few samples that a converged fit misses grossly, even if they come in a run."""
     residual, counted = abs(misfit(observations, predicted)) / noise.shape, noise.counted.copy()
-    for sensor in observations.sensors:
+    for sensor, astray in zip(observations.sensors, noise.astray, strict=True):
         own = sensor.first + np.flatnonzero(counted[sensor.part])
         if len(own) >= _FEW:
             spread = max(_spread(residual[own]), 1e-3 * sensor.size)
             gross = own[residual[own] > 2 * _OUTLIER * spread]
+            # A model that is astray misses real peaks, so only a reading far past all its own is a fault.
+            gross = gross[abs(observations.values[gross]) >= 2 * astray * abs(predicted[own]).max()]
             counted[gross] = len(gross) > 0.05 * len(own)
     return noise._replace(counted=counted)
 
@@ -136,11 +160,17 @@ def _spread(residual: Any) -> Any:
     return np.partition(abs(residual), rank, axis=-1)[..., rank] / 1.2816
 
 
-def _trust(residual: Samples) -> Samples:
+def _is_astray(shares: Samples) -> bool:
+    if len(shares) < _FEW or (spread := _spread(shares)) < _ASTRAY:
+        return False
+    return lag_one_correlation(shares.clip(-_OUTLIER * spread, _OUTLIER * spread)) > _LASTING
+
+
+def _trust(residual: Samples, least_spread: float) -> Samples:
     """Distrust what stands out from its neighbours. A misfit that lasts is the model's, and must count."""
     if len(residual) < _FEW:
         return np.ones(len(residual))
-    spread = max(_spread(residual), FLOOR)
+    spread = max(_spread(residual), least_spread)
     if abs(residual).max() < 0.6 * _OUTLIER * spread:
         return np.ones(len(residual))
     spike = abs(residual - scipy.ndimage.median_filter(residual, 7, mode="mirror"))

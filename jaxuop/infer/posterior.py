@@ -51,14 +51,12 @@ class Posterior:
         residual = misfit(observations, predicted) / noise.deviations(observations)
         counted = noise.trust * noise.counted
         scatter, level, freedoms, shares = np.zeros_like(curvature), noise.level.copy(), [], []
-        for place, (sensor, correlation) in enumerate(
-            zip(observations.sensors, noise.correlation, strict=True)
-        ):
-            part, worth = sensor.part, (1 - correlation) / (1 + correlation)
+        for place, sensor in enumerate(observations.sensors):
+            part, worth, given = sensor.part, noise.independence[place], noise.weights[place]
             count, absorbed = counted[part].sum(), leverage[part].sum()
             if not count:
                 continue
-            free = max(count - absorbed / worth, count * worth - absorbed, 1e-3 * count)
+            free = max(count - absorbed / given, count * given - absorbed, 1e-3 * count)
             excess = count / free
             if sensor.noise:
                 # The user's figure holds, unless the residuals plainly exceed it.
@@ -66,7 +64,7 @@ class Posterior:
                 excess = found if found > 1 + 4 * np.sqrt(2 / (free * worth)) else 1.0
             elif level[place] <= FLOOR * sensor.size and count - absorbed > 0.5:
                 excess = 1.0
-            scatter += excess * worth * gradient_covariance(weighted[part], correlation)
+            scatter += excess * given * gradient_covariance(weighted[part], noise.correlation[place])
             # The equations' own error does not average out, however many exact samples there are.
             scatter += count * (FLOOR * sensor.size / level[place]) ** 2 * weighted[part].T @ weighted[part]
             level[place] *= np.sqrt(excess)

@@ -4,68 +4,30 @@ import dataclasses
 import functools
 import re
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
-import jax
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Bool, Float, Int
 
 from ..data.clock import Clock
 from ..data.columns import Table
 from ..data.names import suggest
 from ..data.signals import Pieces, Signals
 from ..physics.bed import Bed
-from ..physics.model import Model, State
+from ..physics.model import Model
 from ..physics.neural.learner import with_weights
 from ..physics.parameters import Range
-from ..solve.march import Tangents
 from ..solve.resolution import finest, on_mesh
-from ..solve.setup import Setup, Start, begin, states_named
+from ..solve.setup import Setup, Start, states_named
 from ..solve.simulate import require_start
-from ..solve.steady import settle
-from ..solve.system import InputVector, System, Values
+from ..solve.system import System
+from .launch import Launch, Opening
 from .neural import NETWORK, scale_networks, weight_unknowns
 from .observations import Observations, Samples, gather, measured_columns
 from .unknowns import Point, Unknown, Unknowns, bounded, by_unknown, parameter_unknown
 
 _START = re.compile(r"(?:(?P<experiment>\d+)\.)?(?P<state>.+?)\s*\(\s*0\s*\)")
 _MARK = -1e12
-
-
-class Opening(NamedTuple):
-    """How an experiment's model numbers and start state follow from the values of its unknowns."""
-
-    values: Values
-    mean: InputVector
-    named: Bool[np.ndarray, " states"]
-    chosen: Float[np.ndarray, " states"]
-    sets_values: Float[np.ndarray, "unknowns values"]
-    sets_states: Float[np.ndarray, "unknowns states"]
-    shifts_states: Float[np.ndarray, "unknowns states"]
-
-    def at(
-        self, system: System, steady: bool, unknown: Float[Array, " unknowns"]
-    ) -> tuple[Values, State, State]:
-        """The model's numbers, the start state and the scales of the states."""
-
-        def spread(selection: Any) -> Any:
-            return (unknown[:, None] * selection).sum(axis=0)
-
-        values = self.values + spread(self.sets_values)
-        default = settle(system, values, self.mean) * (1 + spread(self.shifts_states)) if steady else 0.0
-        return values, *begin(
-            system, values, self.mean, default, self.named, self.chosen + spread(self.sets_states)
-        )
-
-
-class Launch(NamedTuple):
-    """An experiment at one point of the search, with derivatives along the coordinates of its unknowns."""
-
-    values: Values
-    start: State
-    scales: State
-    tangents: Tangents
-
 
 Readings = tuple[Float[np.ndarray, "pieces sensors"], Float[np.ndarray, "pieces directions sensors"]]
 Predictor = Callable[[Launch], Readings]
@@ -96,16 +58,7 @@ class Experiment:
     def launch(self, unknowns: Unknowns, point: Point) -> Launch:
         """The experiment at a point of the search."""
         values, slopes = unknowns.values(point)[self.members], unknowns.slopes(point)[self.members]
-        return jax.device_get(_launch(self.setup.system, self.setup.is_steady, self.opening, values, slopes))
-
-
-@functools.partial(jax.jit, static_argnums=(0, 1))
-def _launch(system: System, steady: bool, opening: Opening, unknown: Array, slopes: Array) -> Launch:
-    def push(direction: Array) -> tuple:
-        return jax.jvp(functools.partial(opening.at, system, steady), (unknown,), (direction,))
-
-    found, pushed = jax.vmap(push, out_axes=(None, 0))(slopes[None] * np.eye(len(slopes)))
-    return Launch(*found, Tangents(*pushed[:2]))
+        return self.opening.launch(self.setup.system, self.setup.is_steady, values, slopes)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -11,7 +11,7 @@ from ..data.columns import Table
 from ..physics.model import Model
 from ..solve.run import Run
 from ..solve.setup import Start
-from . import beds, design, forecast, learned
+from . import beds, design, forecast, learned, tracking
 from .estimate import Starts
 from .observations import Samples
 from .posterior import Posterior
@@ -102,6 +102,40 @@ class Fit:
             A frame in which `bands["S_NH"]` has the columns `estimate`, `low` and `high`.
         """
         return forecast.bands(self, inputs, start, times, names, noise)
+
+    def score(self, observed: Table) -> pd.DataFrame:
+        """The `R2`, `rmse` and `bias` of the fit's states against other readings within their span."""
+        return forecast.score(self, observed)
+
+    def track(
+        self,
+        inputs: Table,
+        observed: Table,
+        horizon: Any = None,
+        start: Start = None,
+        *,
+        names: str | Sequence[str] = (),
+        hold: bool = False,
+        drift: tracking.Drift | None = None,
+    ) -> tracking.Track:
+        """Update the states at each new reading, and forecast from each, with 95% bands.
+
+        Args:
+            inputs: As for `predict`.
+            observed: New readings of the fit's sensors. NaN is a gap.
+            horizon: How far ahead to forecast, as a number or a text such as `"2h"`. By default one reading.
+            start: As for `predict`.
+            names: What to forecast beside the sensors.
+            hold: Whether each forecast holds the inputs as they were when it was made. If not, it knows them.
+            drift: How far the unit strays from its model. By default it is learned from the fit's own record.
+        """
+        return tracking.track(self, inputs, observed, horizon, start, names, hold, drift)
+
+    def balances(self) -> pd.DataFrame:
+        """A fitted plant's solids, sludge age and nitrogen balance, as means over the observed span."""
+        from ..report.balances import balances
+
+        return balances(self)
 
     def breakthrough(
         self,

@@ -20,7 +20,8 @@ class Derived(Model):
     """A model wrapped in formulas. `Model.derive` makes one.
 
     A name in a formula is a parameter, or for an output something that the model measures, or else a
-    column of the inputs. An output's name may carry its unit, as in `"probe [g/m3]"`.
+    column of the inputs. An output's name may carry its unit, as in `"probe [g/m3]"`. An input that the
+    model lacks is a term for later formulas to share.
     """
 
     model: Model
@@ -36,13 +37,21 @@ class Derived(Model):
         parameters: Mapping[str, Any],
     ) -> None:
         names = {name: spec.name for spec in model.inputs for name in (spec.alias, spec.name) if name}
-        for name in inputs.keys() - names.keys():
-            raise ValueError(f"{type(model).__name__} has no input {name!r}. {suggest(name, names)}")
+        formulas = [*inputs.items(), *outputs.items()]
+        for place, name in enumerate(inputs):
+            if name not in names and name not in _needs(formulas[place + 1 :]):
+                raise ValueError(
+                    f"{type(model).__name__} has no input {name!r}, and no later formula uses it. "
+                    f"{suggest(name, names)}"
+                )
         for name in parameters.keys() & model.parameters.keys():
             raise ValueError(f"The model has a parameter {name!r} already. Give the new one another name.")
+        for place, name in enumerate(inputs):
+            if name not in names and (name in parameters or name in _needs(formulas[: place + 1])):
+                raise ValueError(f"The term {name!r} is used before its formula. Move that up, or rename it.")
         self.model = model
         self.coefficients = {name: 1.0 * value for name, value in parameters.items()}
-        self.input_formulas = tuple((names[name], formula) for name, formula in inputs.items())
+        self.input_formulas = tuple((names.get(name, name), formula) for name, formula in inputs.items())
         self.output_formulas = tuple((join_label(*split_label(name)), rule) for name, rule in outputs.items())
 
     @property
@@ -62,7 +71,7 @@ class Derived(Model):
         derived, inner = dict(self.input_formulas), self.model.inputs
         namesakes = {name: spec for spec in inner for name in (spec.alias, spec.name) if name}
         specs = {spec.name: spec for spec in inner if spec.name not in derived}
-        known = self._constants().keys()
+        known = self._constants().keys() | self._terms()
         needed = [name for name in _needs(self.input_formulas) if name not in known]
         known = known | self.model.measurables.keys() | derived.keys()
         for name in needed + [name for name in _needs(self.output_formulas) if name not in known]:
@@ -74,6 +83,9 @@ class Derived(Model):
     def measurables(self) -> dict[str, str | None]:
         return self.model.measurables | dict(split_label(label) for label, _ in self.output_formulas)
 
+    def _terms(self) -> set[str]:
+        return dict(self.input_formulas).keys() - {spec.name for spec in self.model.inputs}
+
     def _constants(self) -> dict[str, Scalar]:
         """Parameters by full name, and by bare name too."""
         parameters = self.parameters
@@ -81,8 +93,12 @@ class Derived(Model):
 
     def inner_inputs(self, inputs: Inputs) -> Inputs:
         """The inputs as the wrapped model sees them."""
-        values = {**inputs, **self._constants()}
-        return {**inputs, **{name: evaluate(formula, values) for name, formula in self.input_formulas}}
+        values, derived, terms = {**inputs, **self._constants()}, {}, self._terms()
+        for name, formula in self.input_formulas:
+            derived[name] = evaluate(formula, values)
+            if name in terms:
+                values[name] = derived[name]
+        return {**inputs, **derived}
 
     @property
     def core(self) -> Model:

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ..infer.beds import overshoot
+from .balances import balances, has_balances
 from .metrics import r2
 
 if TYPE_CHECKING:
@@ -89,6 +90,9 @@ def _remarks(fit: "Fit") -> list[str]:
         "The data alone do not hold these within a factor of 2": table.index[~idle & ~table["identifiable"]],
         "Stopped by a bound, or by the limit of the search": table.index[at_bound],
         "Residuals exceed the stated noise, so the intervals use theirs": noisier,
+        "The misfit of these is more the model's than noise, so take the intervals as a lower limit": [
+            name for name, astray in zip(observations.names, posterior.noise.astray, strict=True) if astray
+        ],
         "Unused input columns": [label for label in unused if label not in observations.names],
         "Unused observed columns": observations.unused,
         "Retention time": [
@@ -109,6 +113,11 @@ def _remarks(fit: "Fit") -> list[str]:
     }
     remarks += [f"{title}: {count}." for title, count in counts.items() if count]
     remarks += overshoot(fit)
+    if has_balances(fit) and fit.states.ok:
+        figures = balances(fit).loc[["mixed liquor", "sludge age"]].itertuples()
+        remarks.append(
+            f"As fitted: {', '.join(f'{name} {value:.4g} {unit}' for name, value, unit in figures)}."
+        )
     if not np.isfinite(posterior.quantile):
         remarks.append(
             "There are too few samples to tell the noise. Give `noise`, or more samples, for intervals."

@@ -11,23 +11,23 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
-from ..data.clock import Clock
-from ..data.columns import Table
-from ..data.signals import Pieces
-from ..report.metrics import rmse
-from ..solve.choice import stepper_for
-from ..solve.setup import Setup, Start
-from ..solve.simulate import integrate, require_start
-from .forecast import prepared
-from .noise import FLOOR, misfit
-from .observations import Observations, gather, measured_columns
-from .tracking_drift import Drift, first_spreads, likeliest
-from .tracking_filter import Belief, Dynamics, Move, Spreads, View, advanced, first_belief, updated
+from ...data.clock import Clock
+from ...data.columns import Table
+from ...data.signals import Pieces
+from ...report.metrics import rmse
+from ...solve.choice import stepper_for
+from ...solve.setup import Setup, Start
+from ...solve.simulate import integrate, require_start
+from ..forecast import fitted, prepared
+from ..noise import FLOOR, misfit
+from ..observations import Observations, gather, measured_columns
+from .drift import Drift, first_spreads, likeliest
+from .kalman import Belief, Dynamics, Move, Spreads, View, advanced, first_belief, updated
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from .result import Fit
+    from ..result import Fit
 
 Times = Float[np.ndarray, " times"]
 
@@ -69,7 +69,7 @@ class Track:
 
     def plot(self) -> "Figure":
         """The forecasts and their bands against the readings."""
-        from ..report.tracking import plot_track
+        from ...report.tracking import plot_track
 
         return plot_track(self)
 
@@ -119,8 +119,8 @@ def _duration(horizon: Any, record: "_Record") -> float:
         length = record.setup.clock.numbers(lag, "`horizon`")[0] if spelled and lag.notna().all() else np.nan
     if not (np.ndim(length) == 0 and 0 < length < np.inf):
         raise ValueError(
-            f"The horizon is {horizon!r}, but must be a positive time: a number in {record.setup.clock.unit}, "
-            "or a text such as '2h'."
+            f"The horizon is {horizon!r}, but must be a positive time: a number in "
+            f"{record.setup.clock.unit}, or a text such as '2h'."
         )
     return float(length)
 
@@ -128,7 +128,7 @@ def _duration(horizon: Any, record: "_Record") -> float:
 def _learn(asked: "_Record") -> Drift:
     """The drift, from the end of the fit's own record. What is being tracked has no part in it."""
     fit, observations = asked.fit, asked.fit.problem.observations
-    setup = dataclasses.replace(fit.problem.experiments[0].setup.with_model(fit.model), given=fit.starts[0])
+    setup = fitted(fit)
     rows = min(_LEARNED_ROWS, int(_LEARNED_NUMBERS / len(fit.model.states) ** 2))
     since = np.unique(observations.times[observations.experiment == 0])[-rows:][0]
     start = integrate(setup, stepper_for(fit.model), np.array([since]))[0][0]
@@ -155,7 +155,7 @@ def _learn(asked: "_Record") -> Drift:
 
 @dataclasses.dataclass(frozen=True)
 class _Record:
-    """A fit's model under some inputs, with readings. The filter stops at each, and at each forecast's time."""
+    """A fit's model under some inputs, with readings. The filter stops at each, and at each forecast."""
 
     fit: "Fit"
     setup: Setup

@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.optimize
 
-from ..data.names import suggest
-from .tracking_filter import Move, Spreads, View, advanced, first_belief, updated
+from ...data.names import suggest
+from .kalman import Move, Spreads, View, advanced, first_belief, updated
 
 # The prior on each spread is its first guess within this factor, as a standard deviation.
 _PRIOR = np.log(10)

@@ -12,14 +12,15 @@ import jax
 import numpy as np
 from jaxtyping import Float, Int
 
-from ..data.signals import Pieces
-from ..solve.choice import stepper_for
-from ..solve.march import Tangents
-from ..solve.setup import Setup
-from ..solve.simulate import SimulationError
-from .problem import Launch, Opening
-from .sensitivities import Integrator, read_with_tangents
-from .unknowns import Point, Unknowns
+from ...data.signals import Pieces
+from ...solve.choice import marcher_for, stepper_for, with_safety_net
+from ...solve.compiled import chunks, fused
+from ...solve.march import Cursor, Marcher, Status, Tangents
+from ...solve.setup import Setup
+from ...solve.simulate import SimulationError
+from ..launch import Launch, Opening
+from ..sensitivities import read_with_tangents
+from ..unknowns import Point, Unknowns
 
 Vector = Float[np.ndarray, " size"]
 Matrix = Float[np.ndarray, "size size"]
@@ -156,17 +157,24 @@ class Dynamics:
         before = mean[: len(self._directions)]
         if not len(pieces.length):
             return Move(0.0, before, mean[: self.count], self._directions.T, np.zeros(self.count))
-        integrator = Integrator(self._fixed[0], self.setup.system, self.names[:1], pieces, most_rows=1)
-        (readings, _), last = integrator.follow(self._launch(mean))
-        slopes = np.asarray(last.tangents.state).T
-        if not (np.isfinite(readings).all() and np.isfinite(slopes).all()):
-            raise SimulationError(
-                f"The model has no solution from the updated state before {self.setup.clock.show(ends)}. "
-                "Check the inputs and the readings there, and their units."
-            )
+        values, state, scales, tangents = self._launch(mean)
+        cursor = Cursor.at(state)
+        for _, piece in chunks(pieces, 1):
+            for stepper in with_safety_net(self._fixed[0]):
+                marcher = marcher_for(self.setup.system, stepper)
+                last, pushed = jax.device_get(_cross(marcher, values, scales, piece, cursor, tangents))
+                if last.status != Status.TOO_STIFF:
+                    break
+            if last.status != Status.OK or not np.isfinite(pushed).all():
+                raise SimulationError(
+                    f"The model has no solution from the updated state before {self.setup.clock.show(ends)}. "
+                    "Check the inputs and the readings there, and their units."
+                )
+            cursor, tangents = Cursor.at(last.state, last.length), tangents._replace(state=pushed)
+        slopes = np.asarray(tangents.state).T
         length, relaxed = pieces.length.sum(), np.log(np.maximum(slopes.diagonal() ** 2, 1e-12))
         share = np.divide(np.expm1(relaxed), relaxed, out=np.ones(self.count), where=relaxed != 0)
-        return Move(length, before, last.start, slopes, length * share)
+        return Move(length, before, cursor.state, slopes, length * share)
 
     def view(self, mean: Vector, inputs: Float[np.ndarray, " inputs"]) -> View:
         """What is read under these inputs, with the sensors' biases."""
@@ -184,3 +192,10 @@ class Dynamics:
         least = np.where(self._fixed[2] & (earlier >= 0), _LEAST_KEPT * earlier, -np.inf)
         mean[: self.count] = np.maximum(mean[: self.count], least)
         return belief._replace(mean=mean)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _cross(marcher: Marcher, values: Any, scales: Any, piece: Pieces, *start: Any) -> tuple[Cursor, Any]:
+    """One piece at a time, since the filter stops too often to fill a longer chunk."""
+    cursor, _, slopes = fused(marcher.run_with_tangents)(values, scales, piece, 1, *start)
+    return cursor, slopes[0]
