@@ -31,7 +31,8 @@ class Jacobian(NamedTuple):
     transport: Float[Array, "3 elements nodes nodes"]
     """Of each solute, by itself in the element before, the same one and the next."""
     local: Float[Array, "components components points"]
-    """Of the concentrations and loadings at a point, by each other."""
+    """Of the concentrations and loadings at a point, by each other. A grain's inner shells are linear, so
+    their rows and columns are the same at every point."""
     totals: Float[Array, "totals solutes nodes"]
     """Of the running totals, by the concentrations in the last element."""
 

@@ -81,7 +81,7 @@ def factor(coupling: Float[np.ndarray, "stages stages"], jacobians: Jacobian) ->
     # Rows and columns run over components, and within each over stages.
     local = jacobians.local.transpose(1, 0, 2, 3)[:, :, :, None] * np.eye(stages)[None, :, None, :, None]
     local = np.kron(np.eye(components), coupling)[..., None] - local.reshape(size, size, points)
-    inner = _inverse(local[mobile:, mobile:])
+    inner = _inverse(local[mobile:, mobile:], alike=size - 2 * mobile)
     gain, back = product(local[:mobile, mobile:], inner), product(inner, local[mobile:, :mobile])
     reduced = local[:mobile, :mobile] - product(local[:mobile, mobile:], back)
 
@@ -163,7 +163,8 @@ def product(
     return jax.lax.scan(add, jnp.zeros((len(left), *right.shape[1:])), terms)[0]
 
 
-def _inverse(matrix: Float[Array, "size size *batch"]) -> Array:
+def _inverse(matrix: Float[Array, "size size *batch"], alike: int = 0) -> Array:
+    """The first `alike` rows and columns are the same throughout the batch, and are eliminated only once."""
     size = len(matrix)
     if size == 1:
         return 1 / matrix
@@ -176,4 +177,6 @@ def _inverse(matrix: Float[Array, "size size *batch"]) -> Array:
         others = jnp.where(here[None], 0.0, matrix) - down[:, None] * across[None]
         return jnp.where(here[:, None], across[None], others)
 
-    return jax.lax.fori_loop(0, size, sweep, matrix)
+    if alike:
+        matrix = jax.lax.fori_loop(0, alike, sweep, matrix[..., :1]) + (matrix - matrix[..., :1])
+    return jax.lax.fori_loop(alike, size, sweep, matrix)
