@@ -12,6 +12,7 @@ import pandas as pd
 
 from ..data.names import suggest
 from .parameters import Parametrised, Scalar, parameter
+from .stored import stored
 
 Concentrations = Mapping[str, Any]
 Matrix = dict[str, dict[str, Any]]
@@ -68,7 +69,8 @@ class Kinetics(Parametrised):
 
     def conversion(self, c: Concentrations) -> dict[str, Any]:
         """The net rate at which each species is made."""
-        rates, made = self.rates(c), dict.fromkeys(self.species, 0.0 * c[self.species[0]])
+        rates = {process: stored(rate) for process, rate in self.rates(c).items()}
+        made = dict.fromkeys(self.species, 0.0 * c[self.species[0]])
         for process, row in self.stoichiometry().items():
             for name, coefficient in row.items():
                 if name in made:

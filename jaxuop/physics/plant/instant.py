@@ -11,6 +11,7 @@ from jaxtyping import Array
 from ..formula import evaluate, names_in
 from ..model import Inputs, State
 from ..parameters import Scalar
+from ..stored import joined
 from ..tank import Tank
 from .layout import INFLUENT
 from .streams import Row, Stream, by_species, gather, mix, solids, spread
@@ -55,7 +56,7 @@ class Instant:
                 rates.append(unit.rate(part, self._setpoint(name), evaluate(unit.sensor, read)))
         flows = {id(flow): flow for flow in self.flows.values()}.values()
         possible = functools.reduce(jnp.minimum, flows) >= -1e-6 * self.flows[INFLUENT]
-        return jnp.concatenate(rates) + jnp.where(possible, 0.0, jnp.nan)
+        return joined(rates) + jnp.where(possible, 0.0, jnp.nan)
 
     def relaxation(self) -> tuple[State, Scalar]:
         """As `Plant.relaxation`."""

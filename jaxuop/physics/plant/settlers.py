@@ -8,6 +8,7 @@ from jaxtyping import Array, Float
 from ..kinetics import Kinetics
 from ..model import State
 from ..parameters import Scalar, parameter
+from ..stored import joined, stored
 from .streams import Row, Stream, Water, gather, settles, solids
 from .units import Unit
 
@@ -116,20 +117,19 @@ class Settler(Unit):
         settling = self._settling(sludge, fed) * (self.layers / self.height)
         thickening = jnp.pad(settling, (1, 0)) - jnp.pad(settling, (0, 1))
         carried = exchange[:, None] * (self._upstream(solubles, _solubles(kinetics, feed.water)) - solubles)
-        return jnp.concatenate(
-            [exchange * (self._upstream(sludge, fed) - sludge) + thickening, carried.ravel()]
-        )
+        return joined([exchange * (self._upstream(sludge, fed) - sludge) + thickening, carried.ravel()])
 
     def _upstream(self, layers: Array, fed: Scalar | Array) -> Array:
         """What flows into each layer: water rises above the feed, and sinks below it."""
         feed = (self._below_feed < 0).sum()
-        return jnp.concatenate([layers[1 : feed + 1], jnp.asarray(fed)[None], layers[feed:-1]])
+        return joined([layers[1 : feed + 1], jnp.asarray(fed)[None], layers[feed:-1]])
 
     def _settling(self, sludge: Float[Array, " layers"], fed: Scalar) -> Float[Array, " layers-1"]:
         """The flux of solids from each layer into the next."""
         flocs = jnp.maximum(sludge - self.f_ns * fed, 0)
         velocity = self.v0 * (jnp.exp(-self.r_h * flocs) - jnp.exp(-self.r_p * flocs))
-        flux = sludge * jnp.where(velocity < self.v0_max, jnp.where(velocity > 0, velocity, 0), self.v0_max)
+        velocity = jnp.where(velocity < self.v0_max, jnp.where(velocity > 0, velocity, 0), self.v0_max)
+        flux = stored(sludge * velocity)
         free = (self._below_feed[:-1] < 0) & (sludge[1:] <= self.X_t)
         if not self.ripples:
             free |= sludge[1:] < sludge[:-1]
