@@ -3,6 +3,7 @@
 import json
 import os
 import resource
+import subprocess
 import time
 from pathlib import Path
 
@@ -22,6 +23,25 @@ def timed(call, repeats=1, clock=time.process_time):
         result = call()
         seconds.append(clock() - began)
     return result, min(seconds)
+
+
+def cold_and_warm(call, repeats=5):
+    """The result of `call`, with the seconds of the first call and of the fastest later one."""
+    _, cold = timed(call)
+    result, warm = timed(call, repeats)
+    return result, {"cold_s": cold, "warm_s": warm}
+
+
+def measured(*command):
+    """The JSON lines that a command prints, and its peak memory in MB."""
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as process:
+        output = process.stdout.read()
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise SystemExit(f"{' '.join(map(str, command))} failed:\n{output}")
+    return [
+        json.loads(line) for line in output.splitlines() if line.startswith('{"')
+    ], usage.ru_maxrss // 1024
 
 
 def report(name, **figures):

@@ -4,7 +4,7 @@ import sys
 
 import numpy as np
 import pandas as pd
-from harness import report, timed
+from harness import cold_and_warm, report, timed
 from problems import (
     FIRST_GUESS,
     JUDGED,
@@ -20,12 +20,6 @@ import jaxuop as uop
 from jaxuop.report.metrics import r2
 
 FORECAST = slice(TRAINING_ROWS - 1, None)
-
-
-def cold_and_warm(call, repeats=5):
-    _, cold = timed(call)
-    result, warm = timed(call, repeats)
-    return result, {"cold_s": cold, "warm_s": warm}
 
 
 def tank(method="pinn"):
