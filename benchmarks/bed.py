@@ -1,9 +1,23 @@
-"""The fixed bed: python benchmarks/bed.py [forward|solver|pinn|random|sharp|pfas|forecast|paper ...]
+"""The fixed bed: python benchmarks/bed.py [PART ...] [--method solver]
 
-Each part runs in a new process with no compilation cache, so that its first call is cold. With no argument
-it runs the first five. `forward` also compares with CADET if CADET_PYTHON names a Python that has it.
+Timings, each in a new process with no compilation cache; with no argument these three run:
+    forward    four curves, beside CADET if CADET_PYTHON names a Python that has it
+    solver     the fit of k_f and D_h by the solver
+    pinn       the same by the PINN
+Accuracy:
+    exact      linear beds against their closed form
+    sharp      hard beds against a finer solution
+    random     fits of 20 random beds
+    bands      how often the band on the breakthrough time holds the truth
+    pfas       26 measured curves
+    forecast   the same from each curve's first half
+    paper      the fit by the paper's one perceptron
 """
 
+import argparse
+import dataclasses
+import functools
+import itertools
 import json
 import os
 import runpy
@@ -17,18 +31,23 @@ import pandas as pd
 from harness import report, shared, timed
 
 import jaxuop as uop
+from jaxuop.physics.bed_mesh import MOST_ELEMENTS
 from jaxuop.report.metrics import r2
 from jaxuop.solve.breakthrough import first_passage
 
-CASE = runpy.run_path(str(Path(__file__).parents[1] / "cases/bed.py"))
+ROOT = Path(__file__).parents[1]
+CASE = runpy.run_path(str(ROOT / "cases/bed.py"))
 FEEDS = (0.5e-3, 1e-3, 2.5e-3, 5e-3)
 HOUR = 3600.0
 
-# Runs the peer's own script, and then prints the converged curves that it leaves behind.
+# Runs the peer's own script, then repeats its fastest settings so that both sides give their best time.
 CADET = """
 import json, runpy, sys
 sys.argv = sys.argv[1:]
-print(json.dumps(runpy.run_path(sys.argv[0])["converged"].tolist()))
+peer = runpy.run_path(sys.argv[0])
+forward = min(peer["timed"](lambda: peer["curves"](peer["P_TRUE"], 1, 4, 1e-4))[1] for _ in range(200))
+fit = min(peer["fit"](peer["converged"], 2, 5, 1e-7)["fit_s"] for _ in range(10))
+print(json.dumps([peer["converged"].tolist(), forward, fit]))
 """
 
 
@@ -56,14 +75,9 @@ def forward():
         if inlet == "danckwerts" and "CADET_PYTHON" in os.environ:
             script = [shared() / "peers/cadet_bed.py", shared() / "reference"]
             lines = subprocess.check_output([os.environ["CADET_PYTHON"], "-c", CADET, *script]).splitlines()
-            peer, converged = map(json.loads, lines[-2:])
-            figures = {
-                "error_against_cadet": max(map(error, found, 1e-3 * np.array(converged).T)),
-                "cadet_warm_s": min(
-                    run["warm_s"] for name, run in peer.items() if name.startswith("forward")
-                ),
-                "cadet_fit_s": peer["fit to its own curve"]["fit_s"],
-            }
+            converged, peer_warm, peer_fit = json.loads(lines[-1])
+            against = max(map(error, found, 1e-3 * np.array(converged).T))
+            figures = {"error": against, "cadet_warm_s": peer_warm, "cadet_fit_s": peer_fit}
         report(f"four curves, {inlet} inlet", cold_s=cold, warm_s=warm, **figures)
 
 
@@ -75,19 +89,62 @@ def calibrate(method, repeats=10):
         return uop.fit(bed, inputs[0], observed, ["k_f", "D_h"], method=method)
 
     fit, cold = timed(run)
+    misses = fit.parameters["estimate"] / [0.06, 3e-6] - 1
     report(
         f"bed by {method if isinstance(method, str) else 'one MLP'}",
         cold_s=cold,
         warm_s=timed(run, repeats)[1] if repeats else None,
         converged=fit.converged,
-        errors=(fit.parameters["estimate"] / [0.06, 3e-6] - 1).to_dict(),
+        error=misses.abs().max(),
+        by_parameter=misses.to_dict(),
         other_feeds=max(
             error(fit.predict(frame)["C"], curve) for frame, curve in zip(inputs[1:], true[1:], strict=True)
         ),
     )
 
 
-def random(count=20):
+def metre_bed(law, peclet, **options):
+    """One metre at 10 m/h, which water crosses in 144 s."""
+    return uop.Bed(law, 1.0, 0.4, 1 / 360, 1 / 144 / peclet, bulk_density=500, **options)
+
+
+def converged_outlet(bed, feed, times):
+    """On four times the elements that the bed would take, and at a tolerance of 1e-8."""
+    elements = 4 * uop.simulate(bed, {"C": feed}, times=times).profiles.mesh.elements
+    fine = dataclasses.replace(bed, elements=min(elements, MOST_ELEMENTS))
+    return uop.simulate(fine, {"C": feed}, times=times, tolerance=1e-8).to_frame()[["C"]]
+
+
+def exact():
+    closed_form = runpy.run_path(str(ROOT / "tests/test_bed.py"))["closed_form"]
+    times, errors = np.linspace(0.5, 12, 47) * HOUR, {}
+    for peclet, rate in itertools.product((1, 10, 100, 1000, 5000), (1, 10, 100)):
+        bed = metre_bed(uop.Linear(0.1, rate / HOUR), peclet)
+        true = closed_form(bed, lambda s, k=rate / HOUR: 125 / (1 + s / k), times)
+        found = uop.simulate(bed, {"C": 1}, times=times)["C"]
+        errors[f"Peclet {peclet}, k {rate} /h"] = error(found, true)
+    report("linear beds against the closed form", error=max(errors.values()), each=errors)
+
+
+def sharp():
+    beds = {
+        "Langmuir, K C = 10,000": (uop.Langmuir(1e-4, 1e7, 1.0), 5000, 10),
+        "Freundlich, exponent 0.2": (uop.Freundlich(1e-4, 1e-3, 0.2, 2 / HOUR), 5000, 10),
+        "100,000 bed volumes": (uop.Grains(uop.Freundlich(0.1, 1e-3, 0.4), 1e-3, 1e-14), 1000, 1e4),
+    }
+    for name, (law, peclet, hours) in beds.items():
+        bed, times = metre_bed(law, peclet), np.linspace(0, hours * HOUR, 201)
+        found, warm = timed(functools.partial(uop.simulate, bed, {"C": 1e-3}, times=times), 2)
+        report(
+            name,
+            elements=found.profiles.mesh.elements,
+            warm_s=warm,
+            error=error(found["C"], converged_outlet(bed, 1e-3, times)["C"]),
+            mass_balance_error=found.mass_balance_error,
+        )
+
+
+def random(method, count=20):
     """Langmuir beds from Peclet 3 to 1,000, with 2 to 200 transfer units and K C from 0.3 to 300."""
     draws, rows = np.random.default_rng(0), []
     for _ in range(count):
@@ -95,49 +152,22 @@ def random(count=20):
             draws.uniform(*np.log([[3, 2, 0.3, 50], [1e3, 200, 300, 5e3]]))
         )
         law = uop.Langmuir(retention * 1e-3 / 1250 * (1 + 1 / favour), favour / 1e-3, units / 144)
-        true = uop.Bed(
-            law,
-            1.0,
-            0.4,
-            1 / 360,
-            1 / 144 / peclet,
-            bulk_density=500,
-            inlet=str(draws.choice(["fixed", "danckwerts"])),
-        )
-        times = np.linspace(0, 2.5 * 144 * retention, 145)
-
-        def exact(feed, true=true, times=times):
-            return uop.simulate(true, {"C": feed}, times=times, tolerance=1e-8).to_frame()[["C"]]
-
-        truth = {"k_f": law.k_f, "D_h": true.D_h}
+        true = metre_bed(law, peclet, inlet=str(draws.choice(["fixed", "danckwerts"])))
+        times, truth = np.linspace(0, 2.5 * 144 * retention, 145), {"k_f": law.k_f, "D_h": true.D_h}
         guess = true.replace({name: value * 3.0 ** draws.choice([-1, 1]) for name, value in truth.items()})
-        observed = exact(1e-3)
-        fit, seconds = timed(
-            lambda guess=guess, observed=observed: uop.fit(guess, {"C": 1e-3}, observed, ["k_f", "D_h"])
-        )
+        given = guess, {"C": 1e-3}, converged_outlet(true, 1e-3, times), list(truth)
+        fit, seconds = timed(functools.partial(uop.fit, *given, method=method))
         others = [
-            error(fit.predict({"C": feed}, times=times)["C"], exact(feed)["C"]) for feed in (2e-3, 5e-3, 1e-2)
+            error(fit.predict({"C": feed}, times=times)["C"], converged_outlet(true, feed, times)["C"])
+            for feed in (2e-3, 5e-3, 1e-2)
         ]
         worst = abs(fit.parameters["estimate"] / list(truth.values()) - 1).max()
-        rows.append(
-            {
-                "worst_parameter": worst,
-                "other_feeds": max(others),
-                "converged": fit.converged,
-                "seconds": seconds,
-            }
-        )
-        report(
-            "random bed",
-            peclet=peclet,
-            units=units,
-            favour=favour,
-            elements=fit.model.mesh.elements,
-            **rows[-1],
-        )
+        rows.append({"worst_parameter": worst, "other_feeds": max(others), "converged": fit.converged})
+        drawn = {"peclet": peclet, "units": units, "favour": favour, "elements": fit.model.mesh.elements}
+        report("random bed", **drawn, **rows[-1], seconds=seconds)
     table = pd.DataFrame(rows)
     report(
-        "random beds",
+        f"random beds by {method}",
         count=count,
         parameters_within_a_thousandth=(table["worst_parameter"] < 1e-3).sum(),
         other_feeds_within_1e_4=(table["other_feeds"] < 1e-4).sum(),
@@ -146,28 +176,22 @@ def random(count=20):
     )
 
 
-def sharp():
-    """Each error is against four times the elements and a hundredth of the tolerance."""
-    beds = {
-        "Peclet 1": (uop.Linear(0.1, 1 / HOUR), 1, 15),
-        "Peclet 5,000": (uop.Linear(0.1, 100 / HOUR), 5000, 10),
-        "Langmuir, K C = 10,000": (uop.Langmuir(1e-4, 1e7, 1.0), 5000, 10),
-        "Freundlich, exponent 0.2": (uop.Freundlich(1e-4, 1e-3, 0.2, 2 / HOUR), 5000, 10),
-        "100,000 bed volumes": (uop.Grains(uop.Freundlich(0.1, 1e-3, 0.4), 1e-3, 1e-14), 1000, 1e4),
-    }
-    for name, (law, peclet, hours) in beds.items():
-
-        def run(elements=None, law=law, peclet=peclet, hours=hours, **options):
-            bed = uop.Bed(law, 1.0, 0.4, 1 / 360, 1 / 144 / peclet, bulk_density=500, elements=elements)
-            return uop.simulate(bed, {"C": 1e-3}, times=np.linspace(0, hours * HOUR, 201), **options)
-
-        found, warm = timed(run, 2)
-        elements = found.profiles.mesh.elements
-        gap = error(found["C"], run(4 * elements, tolerance=2e-7)["C"])
-        report(name, elements=elements, warm_s=warm, error=gap, mass_balance_error=found.mass_balance_error)
+def bands(method, repeats=200):
+    """The times to 30% and 50% of a feed twice that of the fitted curve, which has 2% noise."""
+    draws, times, held = np.random.default_rng(0), np.linspace(0, 12 * HOUR, 145), []
+    for _ in range(repeats):
+        true = CASE["bench_column"](*(np.array([0.06, 3e-6]) * 1.6 ** draws.uniform(-1, 1, 2)))
+        clean = uop.simulate(true, {"C": FEEDS[0]}, times=times).to_frame()[["C"]]
+        observed = clean * (1 + 0.02 * draws.normal(size=clean.shape))
+        guess = CASE["bench_column"](0.02, 1e-5)
+        fit = uop.fit(guess, {"C": FEEDS[0]}, observed, ["k_f", "D_h"], method=method)
+        band = fit.breakthrough([0.3, 0.5], {"C": FEEDS[1]})["time"]
+        time = uop.breakthrough(true, {"C": FEEDS[1]}, [0.3, 0.5])["time"]
+        held.append(time.between(band["low"], band["high"]))
+    report(f"band on breakthrough, {method}", repeats=repeats, covered=pd.DataFrame(held).mean().to_dict())
 
 
-def pfas(half, method="pinn"):
+def pfas(method, half=False):
     folder, rows = shared() / "data/pfas", []
     curves = pd.read_csv(folder / "curves.csv").sort_values("bed_volumes").groupby("curve_id")
     for number, column in pd.read_csv(folder / "columns.csv", index_col=0).iterrows():
@@ -176,52 +200,46 @@ def pfas(half, method="pinn"):
         observed = pd.DataFrame({"C": feed * shares}, times)[: (len(times) + 1) // 2 if half else None]
         geometry = column.bed_length_m_derived, column.ebct_s, column.carbon_kg / column.bed_volume_m3
         bed = CASE["carbon_filter"](feed, observed.index[-1], *geometry, column.particle_size_m)
-        fit, seconds = timed(
-            lambda given=(bed, {"C": feed}, observed): uop.fit(*given, CASE["CARBON_UNKNOWNS"], method=method)
-        )
+        given = bed, {"C": feed}, observed, CASE["CARBON_UNKNOWNS"]
+        fit, seconds = timed(functools.partial(uop.fit, *given, method=method))
         # A measured crossing is the first, between two samples joined by a straight line.
         true = first_passage(volumes[:, None], shares[:, None], np.array([[0.1, 0.5]]))[:, 0]
         true[shares[0] >= np.array([0.1, 0.5])] = np.nan
         misses = uop.breakthrough(fit.model, {"C": feed})["bed_volumes"].to_numpy() / true - 1
         misses[np.isnan(misses) & ~np.isnan(true)] = np.inf
         score = r2(shares, fit.predict({"C": feed}, times=times)["C"] / feed)
+        unseen = np.where(true > volumes[len(observed) - 1], misses, np.nan)
         rows.append(
-            {
-                "R2": score,
-                "to_10": misses[0],
-                "to_50": misses[1],
-                "converged": fit.converged,
-                "overshoots": "overshoots" in str(fit),
-                "seconds": seconds,
-            }
+            {"R2": score, "to_10": misses[0], "to_50": misses[1], "unseen_to_50": unseen[1]}
+            | {"converged": fit.converged, "overshoots": "overshoots" in str(fit), "seconds": seconds}
         )
         report(f"{column.study} {column.species}", **rows[-1], failures=fit.failures)
     table = pd.DataFrame(rows)
+    misses = table.filter(like="to_").dropna(axis=1, how="all").abs()
     report(
-        "PFAS, from each first half" if half else "PFAS, whole curves",
+        f"PFAS by {method}, {'from each first half' if half else 'whole curves'}",
         median_R2=table["R2"].median(),
-        median_miss=table[["to_10", "to_50"]].abs().median().to_dict(),
-        curves_that_cross=table[["to_10", "to_50"]].count().to_dict(),
+        median_miss=misses.median().to_dict(),
+        within_a_quarter=(misses < 0.25).sum().to_dict(),
+        curves_that_cross=misses.count().to_dict(),
         **table[["converged", "overshoots", "seconds"]].sum(),
     )
 
 
-PARTS = {
-    "forward": forward,
-    "solver": lambda: calibrate("solver"),
-    "pinn": lambda: calibrate("pinn"),
-    "random": random,
-    "sharp": sharp,
-    "pfas": lambda: pfas(half=False),
-    "forecast": lambda: pfas(half=True),
-    "paper": lambda: calibrate(uop.PINN.paper(), repeats=0),
-}
+TIMINGS = {"forward": forward, "solver": lambda: calibrate("solver"), "pinn": lambda: calibrate("pinn")}
+PLAIN = TIMINGS | {"exact": exact, "sharp": sharp, "paper": lambda: calibrate(uop.PINN.paper(), repeats=0)}
+BY_METHOD = {"random": random, "bands": bands, "pfas": pfas, "forecast": functools.partial(pfas, half=True)}
 
 if __name__ == "__main__":
-    chosen = sys.argv[1:] or list(PARTS)[:5]
-    if len(chosen) == 1:
-        jax.config.update("jax_enable_compilation_cache", False)
-        PARTS[chosen[0]]()
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("parts", nargs="*", choices=[*PLAIN, *BY_METHOD, []])
+    parser.add_argument("--method", default="pinn", choices=["pinn", "solver"])
+    options = parser.parse_args()
+    if len(options.parts) == 1:
+        (part,) = options.parts
+        if part in TIMINGS:
+            jax.config.update("jax_enable_compilation_cache", False)
+        PLAIN[part]() if part in PLAIN else BY_METHOD[part](options.method)
     else:
-        for part in chosen:
-            subprocess.run([sys.executable, __file__, part], check=True)
+        for part in options.parts or TIMINGS:
+            subprocess.run([sys.executable, __file__, part, "--method", options.method], check=True)
