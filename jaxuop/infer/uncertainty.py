@@ -1,7 +1,7 @@
 """Linearised uncertainty of a least-squares estimate, whatever was fitted."""
 
 import numpy as np
-import scipy
+import scipy.linalg
 from jaxtyping import Float
 
 # Nearer to one, the lag-one estimate is too noisy for the variance that it implies to mean anything.
@@ -21,7 +21,13 @@ def gradient_covariance(
     jacobian: Float[np.ndarray, "samples unknowns"], correlation: float
 ) -> Float[np.ndarray, "unknowns unknowns"]:
     """The covariance of `jacobian.T @ noise` for unit noise with the given lag-one correlation."""
-    past = np.asarray(scipy.signal.lfilter([1.0], [1.0, -correlation], jacobian, axis=0))
+    # A first-order filter, as a bidiagonal solve: scipy.signal would take half a second to import.
+    bands = np.tile([[1.0], [-correlation]], len(jacobian))
+    past = (
+        scipy.linalg.get_lapack_funcs("tbtrs")(bands, jacobian, uplo="L", diag="U")[0]
+        if jacobian.size
+        else jacobian
+    )
     one_sided = jacobian.T @ past
     return one_sided + one_sided.T - jacobian.T @ jacobian
 

@@ -69,7 +69,9 @@ class Convolution:
             + np.bincount(place + 1, row * self.beyond, length + 1)[:length]
             for row in rows
         ]
-        by_cell = scipy.signal.fftconvolve(np.array(gathered), weights[None, ::-1], "valid", axes=1)
+        size = scipy.fft.next_fast_len(length, real=True)
+        spectra = np.fft.rfft(gathered, size) * np.fft.rfft(weights, size).conj()
+        by_cell = np.fft.irfft(spectra, size)[:, : len(self.cells)]
         grid = self.origin + self.step * np.arange(len(self.cells))
         share = np.diff(np.concatenate([times[:1], (times[1:] + times[:-1]) / 2, times[-1:]])) / self.step
         return np.array([np.interp(times, grid, row) for row in by_cell]) * share
