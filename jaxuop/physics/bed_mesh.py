@@ -50,6 +50,8 @@ class Contents(NamedTuple):
     def mean_loading(self) -> Float[Array | np.ndarray, "*times solutes elements nodes"]:
         """The loading of whole grains."""
         shares = shells(self.q.shape[-4])[0]
+        if len(shares) == 1:
+            return self.q[..., 0, :, :, :]
         return functools.reduce(
             operator.add, (share * self.q[..., shell, :, :, :] for shell, share in enumerate(shares))
         )

@@ -104,7 +104,7 @@ def roughness(model: Model, states: Float[Array | np.ndarray, "times states"], s
     bed: Any = model.core
     contents = bed.mesh.contents(states * (LEEWAY / scales)[None])
     worst = [bed.mesh.roughness(field) for field in (contents.C, contents.mean_loading())]
-    return ((worst[0] ** 2 + worst[1] ** 2).mean()) ** 0.5
+    return ((worst[0] @ worst[0] + worst[1] @ worst[1]) / len(states)) ** 0.5
 
 
 def is_resolved(model: Model, rough: float, coarse: np.ndarray | None, fine: np.ndarray) -> bool:

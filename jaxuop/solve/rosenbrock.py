@@ -48,7 +48,7 @@ _WEIGHTS = np.array([np.pad(weights, (0, 6 - len(weights))) for weights in _ROWS
 class Rosenbrock(Stepper):
     """A fourth-order, L-stable pair. It needs no iteration, and conserves whatever the model conserves."""
 
-    tolerance: float = 5e-5
+    tolerance: float = 1e-4
 
     error_order = 4
 
