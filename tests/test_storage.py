@@ -189,6 +189,11 @@ def test_estimators_predict_the_same(path):
         save(preprocessing.FunctionTransformer(monod), path)
 
 
+def test_exporting_what_is_no_table_names_the_tables(tmp_path):
+    with pytest.raises(ValueError, match=r"A Decay is no table.*fit\.states"):
+        export(uop.Decay(1), tmp_path / "out.csv")
+
+
 def test_exported_text_is_never_a_formula(tmp_path):
     frame = pd.DataFrame(
         {"=1+1": [-1.5, 2.0], "note": ["@SUM(A1)", "#N/A"]}, pd.Index(["=A1", "k"], name="+x")

@@ -1,8 +1,6 @@
 """A model's inputs as polynomial pieces in time, on the model's own clock and in its own units."""
 
 import dataclasses
-import functools
-import operator
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -50,10 +48,14 @@ class Pieces(NamedTuple):
 
     def inputs(self, elapsed: Any) -> Float[Array, " inputs"]:
         """The inputs of a single piece, some time into it."""
-        place, value = self.offset + self.pace * elapsed, self.coefficients[-1]
-        for power in reversed(range(len(self.coefficients) - 1)):
-            value = value * place + self.coefficients[power]
-        return value
+        return _polynomial(self.coefficients, self.offset + self.pace * elapsed)
+
+
+def _polynomial(coefficients: Any, place: Any) -> Any:
+    value = coefficients[-1]
+    for power in reversed(range(len(coefficients) - 1)):
+        value = value * place + coefficients[power]
+    return value
 
 
 @dataclasses.dataclass(frozen=True)
@@ -71,40 +73,43 @@ class Signals:
 
     def pieces(self, times: Float[np.ndarray, " times"]) -> tuple[Pieces, Any, Int[np.ndarray, " times"]]:
         """Pieces as far as the last of `times`, the time at which each ends, and which ends on each time."""
-        after = np.clip(np.searchsorted(self.edges, times), 1, len(self.edges) - 1)
-        left, right = self.edges[after - 1], self.edges[after]
-        slack = _SAME_TIME * (right - left)
-        times = np.where(times - left <= slack, left, np.where(right - times <= slack, right, times))
-        ends = np.union1d(self.edges[self.edges <= times.max()], times)
-        widths = np.diff(self.edges)
-        following = np.minimum(np.searchsorted(self.edges, ends, "right") - 1, len(widths) - 1)
-        place = (ends - self.edges[following]) / widths[following]
-        before = np.maximum(np.arange(len(ends)) - 1, 0)
-        edge, coefficients = np.searchsorted(self.edges, ends), self.coefficients.take(following, axis=0)
-        pieces = Pieces(
-            ends - ends[before],
-            place[before],
-            1 / widths[following[before]],
-            coefficients.take(before, axis=0),
-            self.doses[edge] * (self.edges[edge] == ends)[:, None],
-            (np.vander(place, coefficients.shape[1], increasing=True)[:, None] @ coefficients)[:, 0],
+        edges, widths = self.edges, self.edges[1:] - self.edges[:-1]
+        if len(times) == len(edges) and (times == edges).all():
+            ends, doses = edges, self.doses
+            edge = rows = np.arange(len(edges))
+        else:
+            after = edges.searchsorted(times).clip(1, len(widths))
+            left, right, slack = edges[after - 1], edges[after], _SAME_TIME * widths[after - 1]
+            times = np.where(times - left <= slack, left, np.where(right - times <= slack, right, times))
+            ends = np.union1d(edges[edges <= times.max()], times)
+            edge, rows = edges.searchsorted(ends, "right") - 1, ends.searchsorted(times)
+            doses = self.doses[edge] * (edges[edge] == ends)[:, None]
+        following, before = np.minimum(edge, len(widths) - 1), np.maximum(np.arange(-1, len(ends) - 1), 0)
+        place, own = (ends - edges[following]) / widths[following], following[before]
+        final = _polynomial(self.coefficients.take(following, axis=0).swapaxes(0, 1), place[:, None])
+        coefficients = self.coefficients.take(own, axis=0)
+        return (
+            Pieces(ends - ends[before], place[before], 1 / widths[own], coefficients, doses, final),
+            ends,
+            rows,
         )
-        return pieces, ends, np.searchsorted(ends, times)
 
     def at_edges(self) -> dict[str, Any]:
         """Each input on both sides of every edge, which is where straight lines have their extremes."""
-        ends = [self.coefficients[:, 0], functools.reduce(operator.add, self.coefficients.swapaxes(0, 1))]
+        ends = [self.coefficients[:, 0], _polynomial(self.coefficients.swapaxes(0, 1), 1.0)]
         return dict(zip(self.names, _namespace(*ends).concatenate(ends).T, strict=True))
 
     def mean(self, wanted: Sequence[Input]) -> Float[Array | np.ndarray, " inputs"]:
         """The mean of each input over the span, weighted by the flow that carries it."""
         xp, (count, powers, width) = _namespace(self.coefficients), self.coefficients.shape
         flows = {spec.name: spec.flow for spec in wanted if spec.flow in self.names}
-        carrier = np.array([self.names.index(flows.get(name) or name) for name in self.names], int)
-        shares = np.diff(self.edges) / (self.edges[-1] - self.edges[0])
+        shares = (self.edges[1:] - self.edges[:-1]) / (self.edges[-1] - self.edges[0])
         integrals = 1 / (1 + np.add.outer(np.arange(powers), np.arange(powers)))
         table = self.coefficients.reshape(count, powers * width)
         plain = integrals[0] @ (shares @ table).reshape(powers, width)
+        if not flows:
+            return plain
+        carrier = np.array([self.names.index(flows.get(name) or name) for name in self.names], int)
         carriers, own = np.unique(carrier, return_inverse=True)
         weights = self.coefficients[..., carriers].reshape(count, -1) * shares[:, None]
         products = (weights.T @ table).reshape(powers, len(carriers), powers, width)
@@ -247,6 +252,8 @@ def _edges(sources: list[_Source], events: list[_Source], times: Any, clock: Clo
         last = times.max() if times.max() > first else first + 1.0
     rows = grids[0] if len(grids) == 1 else np.unique(np.concatenate([[], *grids]))
     curves = [functions.edges_for(s.values, first, last, s.label) for s in sources if callable(s.values)]
+    if len(grids) == 1 and not curves and not events and (rows[1:] > rows[:-1]).all():
+        return rows, rows
     edges = np.unique(np.concatenate([[first, last], rows, *curves, *(event.times for event in events)]))
     return edges[(edges >= first) & (edges <= last)], rows[(rows >= first) & (rows <= last)]
 

@@ -48,14 +48,17 @@ class Integrator:
         for count, part in chunks(self.pieces, chunk_size(tangents.state.size, 512)):
             for stepper in with_safety_net(self.stepper):
                 arguments = (launch.values, launch.scales, part, count, cursor, tangents)
-                outcome = _chunk(marcher_for(self.system, stepper), self.names, *arguments)
-                last, slopes, *found = jax.tree.map(np.asarray, outcome)
-                if last.status != Status.TOO_STIFF:
+                last, states, slopes = _march(marcher_for(self.system, stepper), *arguments)
+                if (status := int(last.status)) != Status.TOO_STIFF:
                     break
-            if last.status != Status.OK:
+            if status != Status.OK:
                 return no_readings(len(self.pieces.length), launch, self.names), launch
-            parts.append([array[:count] for array in found])
-            cursor, tangents = Cursor.at(last.state, last.length), Tangents(tangents.values, slopes)
+            found = _read(
+                self.system, self.names, launch.values, states, part.final, tangents.values, slopes, count
+            )
+            parts.append([np.asarray(array)[:count] for array in found])
+            cursor = Cursor.at(np.asarray(last.state), np.asarray(last.length))
+            tangents = Tangents(tangents.values, np.asarray(slopes)[count - 1])
         readings, slopes = map(np.concatenate, zip(*parts, strict=True))
         return (readings, slopes), launch._replace(start=cursor.state, tangents=tangents)
 
@@ -90,11 +93,10 @@ def read_with_tangents(
     return each_row(read, count, (states, inputs, of_states), values, of_values)
 
 
-@program(static=2)
-def _chunk(marcher: Marcher, names: tuple[str, ...], *arguments: Any) -> tuple:
-    values, _, pieces, count, _, tangents = arguments
-    cursor, states, slopes = fused(marcher.run_with_tangents)(*arguments)
-    readings = read_with_tangents(
-        marcher.system, names, values, states, pieces.final, tangents.values, slopes, count
-    )
-    return cursor, slopes[count - 1], *readings
+@program(static=1)
+def _march(marcher: Marcher, *arguments: Any) -> tuple:
+    return fused(marcher.run_with_tangents)(*arguments)
+
+
+# A program of its own, so that other sensors, as for bands, do not compile the steps again.
+_read = program(static=2)(read_with_tangents)

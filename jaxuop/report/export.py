@@ -19,6 +19,11 @@ def export(table: Any, path: str | os.PathLike) -> None:
     write = {".csv": _write_csv, ".xlsx": _write_workbook}.get(Path(path).suffix.lower())
     if write is None:
         raise ValueError(f"Cannot export to {path}: end its name with .csv or .xlsx.")
+    if not isinstance(table, pd.DataFrame) and not hasattr(table, "to_frame"):
+        raise ValueError(
+            f"A {type(table).__name__} is no table. Export one of its tables, such as `fit.parameters` or "
+            "`fit.states`; `fit.save` stores a whole fit."
+        )
     frame = table if isinstance(table, pd.DataFrame) else table.to_frame()
     labels = [" ".join(map(str, label)) if isinstance(label, tuple) else label for label in frame.columns]
     frame = frame.set_axis(labels, axis=1)

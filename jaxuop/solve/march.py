@@ -15,6 +15,8 @@ from ..data.signals import Pieces
 from ..physics.model import Model, State
 from ..physics.parameters import Scalar
 from .compiled import largest, row, with_row
+from .directions import Slopes, Varied
+from .exponential import Exponential
 from .steppers import Explicit, Field, Stepper
 from .system import System, Values
 
@@ -125,56 +127,43 @@ class Marcher:
     ) -> tuple[Cursor, Float[Array, "pieces states"], Float[Array, "pieces directions states"]]:
         """As `run`, with the derivatives of the states in several directions at once."""
         arrays, build = self.prepare(values)
-        changes = jax.vmap(lambda change: jax.jvp(self.prepare, (values,), (change,), has_aux=True)[1])(
-            tangents.values
+        # One direction at a time compiles far sooner than `vmap`, and is done once.
+        changes = jax.lax.map(
+            lambda change: jax.jvp(self.prepare, (values,), (change,), has_aux=True)[1], tangents.values
         )
+        changes = jax.tree.map(lambda leaf: jnp.moveaxis(leaf, 0, -1), changes)
 
-        def through_step(piece: Pieces, cursor: Cursor, slopes: Array) -> tuple:
+        def through_step(piece: Pieces, cursor: Cursor, slopes: Slopes) -> tuple:
             def step(arrays: Any, state: State) -> tuple[State, State]:
                 return self.step(build(arrays), scales, piece, cursor._replace(state=state))
 
             def push(*direction: Any) -> tuple:
                 return jax.jvp(step, (arrays, cursor.state), direction, has_aux=True)
 
-            return jax.vmap(push, out_axes=(None, 0, None))(changes, slopes)
+            return jax.vmap(push, -1, (None, -1, None))(changes, slopes)
 
-        def beside_state(piece: Pieces, cursor: Cursor, slopes: Array) -> tuple:
-            """The same for an explicit step, and twice as fast, since the directions can lie side by side."""
-
-            def field(elapsed: Scalar, both: tuple[State, Array]) -> tuple[State, Array]:
-                inputs = self.system.named(piece.inputs(elapsed))
-
-                def push(*direction: Any) -> tuple:
-                    return jax.jvp(
-                        lambda arrays, state: build(arrays).rate(state, inputs), (arrays, both[0]), direction
-                    )
-
-                return jax.vmap(push, in_axes=(0, 1), out_axes=(None, 1))(changes, both[1])
-
+        def beside_state(piece: Pieces, cursor: Cursor, slopes: Slopes) -> tuple:
+            """The same, two or three times faster, for a stepper that takes the slopes as further states."""
+            varied: Any = Varied(build, arrays, changes)
+            field = Field(varied, lambda elapsed: self.system.named(piece.inputs(elapsed)), scales)
             length, ends = _next_step(piece, cursor)
-            stepper: Any = self.stepper
-            (after, pushed), (error, _) = stepper.step(
-                field, cursor.elapsed, (cursor.state, slopes.T), length
-            )
-            return self.system.dose(after, piece.dose * ends), pushed.T, error
+            both: Any = (cursor.state, slopes)
+            (after, pushed), (error, _) = self.stepper.step(field, cursor.elapsed, both, length)
+            return self.system.dose(after, piece.dose * ends), pushed, error
 
         def body(carry: tuple) -> tuple:
             cursor, slopes, records = carry
             piece = row(pieces, cursor.piece)
-            step = beside_state if isinstance(self.stepper, Explicit) else through_step
+            step = beside_state if isinstance(self.stepper, Explicit | Exponential) else through_step
             after, pushed, error = step(piece, cursor, slopes)
             moved, good = self.judge(scales, piece, cursor, after, error)
             slopes = jnp.where(good, pushed, slopes)
             return moved, slopes, with_row(records, cursor.piece, (moved.state, slopes))
 
-        rows = len(pieces.length)
-        first = (
-            cursor,
-            tangents.state,
-            (jnp.zeros((rows, len(scales))), jnp.zeros((rows, *tangents.state.shape))),
-        )
+        rows, slopes = len(pieces.length), tangents.state.T
+        first = (cursor, slopes, (jnp.zeros((rows, len(scales))), jnp.zeros((rows, *slopes.shape))))
         cursor, _, records = jax.lax.while_loop(lambda carry: unfinished(carry[0], count), body, first)
-        return cursor, *records
+        return cursor, records[0], records[1].swapaxes(1, 2)
 
 
 def unfinished(cursor: Cursor, count: Any) -> Any:
