@@ -1,4 +1,4 @@
-"""Each feature on fresh simulated data of the usual size, and of ten times that. Usage: growth.py [FEATURE ...]
+"""Each feature on fresh simulated data, of the usual size and ten times that. Usage: growth.py [FEATURE ...]
 
 `growth.py scripts` times each case and notebook as a whole instead. Every part runs in a new process.
 """

@@ -1,7 +1,10 @@
-"""The stirred tank and the ASM1 tank. Usage: tanks.py PART [METHOD]; run each part in a new process."""
+"""The stirred tank and the ASM1 tank. Usage: tanks.py PART [ARGUMENT]; run each part in a new process."""
 
+import functools
 import sys
+import time
 
+import jax
 import numpy as np
 import pandas as pd
 from harness import cold_and_warm, report, timed
@@ -106,6 +109,17 @@ def growth(method="pinn"):
         )
 
 
+def collocation(points=100_000, steps=100):
+    """Adam on the paper's perceptron with a large batch, on the wall's clock and whatever devices there are."""
+    model, load = uop.Tank(uop.Decay(1), volume=1), uop.examples.tank_load(4)
+    observed = uop.simulate(model, load, {"Y": 0}, np.linspace(0, 10, 101)).to_frame()
+    method = uop.PINN(uop.MLP(points=int(points)), [uop.Stage("adam", int(steps), physics=1)])
+    call = functools.partial(uop.fit, model.replace({"k": 0.1}), load, observed, "k", {"Y": 0}, method=method)
+    cold, warm = (timed(call, clock=time.perf_counter)[1] for _ in range(2))
+    devices = [device.device_kind for device in jax.local_devices()]
+    report(f"{steps} steps on {points} points", devices=devices, cold_wall_s=cold, warm_wall_s=warm)
+
+
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (tank, forward, full, partial, noisy, growth)}
+    parts = {part.__name__: part for part in (tank, forward, full, partial, noisy, growth, collocation)}
     parts[sys.argv[1]](*sys.argv[2:])

@@ -190,8 +190,8 @@ def test_estimators_predict_the_same(path):
 
 
 def test_exporting_what_is_no_table_names_the_tables(tmp_path):
-    with pytest.raises(ValueError, match=r"A Decay is no table.*fit\.states"):
-        export(uop.Decay(1), tmp_path / "out.csv")
+    with pytest.raises(ValueError, match=r"A dict is no table.*fit\.states"):
+        export({}, tmp_path / "out.csv")
 
 
 def test_exported_text_is_never_a_formula(tmp_path):
