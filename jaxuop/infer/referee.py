@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
+from ..physics.bed import Bed
 from ..physics.bed_mesh import MOST_ELEMENTS, Mesh
 from ..solve.resolution import ROUGH, finer, finest, first_mesh, on_mesh, roughness
 from ..solve.setup import Setup
 from ..solve.simulate import resolved
 from ..solve.steppers import Stepper
 from .estimate import Estimate
-from .noise import likelihood
+from .noise import likelihood, misfit
 from .posterior import Posterior
 from .problem import Problem
 from .uncertainty import covariance
@@ -21,6 +22,8 @@ from .unknowns import Point
 # The mesh's error may be this share of the noise, or else move an estimate by this share of itself.
 _HIDDEN, _HARMLESS = 0.2, 5e-4
 _LARGEST_GAP = 5e-3
+# A relative misfit in this range is too large for the equations' own error, and too small for a sensor's.
+_SUSPECT = (5e-5, 1e-3)
 
 
 class Referee:
@@ -87,3 +90,24 @@ class Referee:
         self.needed = dataclasses.replace(
             self.needed, elements=elements, shells=max(shells, self.needed.shells)
         )
+
+
+def relative_misfit(problem: Problem, estimate: Estimate) -> float:
+    """The root mean square of the misfit, as a share of each sensor's size."""
+    shares = misfit(problem.observations, estimate.evaluation[0]) / problem.observations.sizes
+    return float(np.sqrt(np.mean(shares[problem.used] ** 2)))
+
+
+def other_basins(problem: Problem, estimate: Estimate, posterior: Posterior) -> list[Point]:
+    """Where to search again, if a bed's fit to very precise data has stopped just short of them.
+
+    Dispersion and slow uptake widen a front almost alike, so the valley along which they trade off can hold
+    a false minimum. These points lie one way and the other along it.
+    """
+    free = np.flatnonzero(posterior.effective & problem.unknowns.reported)
+    is_bed = isinstance(problem.experiments[0].model.core, Bed)
+    if not (is_bed and len(free) > 1 and _SUSPECT[0] < relative_misfit(problem, estimate) < _SUSPECT[1]):
+        return []
+    valley = np.zeros(len(estimate.point))
+    valley[free] = np.linalg.eigh(posterior.curvature[np.ix_(free, free)])[1][:, 0]
+    return [np.clip(estimate.point + way * valley, *problem.unknowns.bounds) for way in (-1.5, 1.5)]
