@@ -10,7 +10,7 @@ import time
 
 import jax
 import numpy as np
-from harness import report, shared, timed
+from harness import cold_and_warm, report, shared, timed
 from problems import KINETICS
 
 import jaxuop as uop
@@ -46,12 +46,6 @@ def error(run, truth):
         if name.startswith(("tank", "effluent")) and name.partition(".")[2] in SPECIES
     }
     return {"error": max(gaps.values()), "at": max(gaps, key=gaps.get)}
-
-
-def cold_and_warm(call, repeats=5):
-    _, cold = timed(call)
-    result, warm = timed(call, repeats)
-    return result, {"cold_s": cold, "warm_s": warm}
 
 
 def series(count, settler=None):
@@ -92,9 +86,9 @@ def two_lanes():
 
 def forward():
     """From the steady state that the reference starts at, as the peers' runs are."""
-    truth, influent = reference(), dry_weather()
+    plant, truth, influent = uop.bsm1(), reference(), dry_weather()
     start = {name: values[0] for name, values in truth.items()}
-    run, seconds = cold_and_warm(lambda: uop.simulate(uop.bsm1(), influent, start), 20)
+    run, seconds = cold_and_warm(lambda: uop.simulate(plant, influent, start), 20)
     thinning = truth["settler.layer1.TSS"] / sum(0.75 * truth[f"tank5.{name}"] for name in SPECIES[2:7])
     for name in SPECIES:
         truth[f"effluent.{name}"] = truth.get(f"settler.layer1.{name}", thinning * truth[f"tank5.{name}"])
@@ -102,7 +96,8 @@ def forward():
 
 
 def steady():
-    state, seconds = cold_and_warm(lambda: uop.steady_state(uop.bsm1(), CONSTANT_INFLUENT), 20)
+    plant = uop.bsm1()
+    state, seconds = cold_and_warm(lambda: uop.steady_state(plant, CONSTANT_INFLUENT), 20)
     worst = max(abs(state[name] / values[0] - 1) for name, values in reference().items())
     report("plant, steady state", **seconds, error=worst)
 
@@ -121,9 +116,9 @@ def gradient():
     _, run_s = timed(lambda: uop.simulate(plant, influent), 10)
     gaps = {}
     for label, options in {"error": {}, "error_against_tight_runs": {"tolerance": 1e-6}}.items():
-        steps = 1e-3 * np.eye(len(first))
+        steps = 1e-5 * np.eye(len(first))
         differences = (
-            np.array([quality(step, **options) - quality(-step, **options) for step in steps]) / 2e-3
+            np.array([quality(step, **options) - quality(-step, **options) for step in steps]) / 2e-5
         )
         gaps[label] = np.linalg.norm(found - differences) / np.linalg.norm(differences)
         gaps[f"{label}_of_worst_component"] = abs(found / differences - 1).max()

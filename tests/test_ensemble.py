@@ -42,6 +42,12 @@ def test_a_member_that_fails_is_reported_and_spoils_no_other():
     np.testing.assert_allclose(result["Y"][[0, 4]], [filling(TIMES) + 10 * np.exp(-6 * TIMES)] * 2, rtol=1e-6)
 
 
+def test_a_member_with_an_impossible_water_balance_says_so():
+    flows = {"wastage.flow": [20, 900, 30, 40]}
+    result = uop.ensemble(small_plant(), varying_feed(), flows, keep=(), summary=lambda *_: {})
+    assert list(result.failures) == [1] and "water balance of 'settler'" in result.failures[1]
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

@@ -1,5 +1,9 @@
 """Derivatives of plants, and the two devices that make them fast."""
 
+import runpy
+import sys
+from pathlib import Path
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -9,6 +13,28 @@ import jaxuop as uop
 from jaxuop.physics.stored import joined, stored
 from jaxuop.solve.directions import jvp_of_many
 from tests.plants import FEED, small_plant
+
+
+def test_the_gradient_of_the_quality_index_by_every_kinetic_parameter_equals_differences():
+    plant, influent = uop.bsm1(), uop.examples.rain_influent(2)
+    kinetic = dict(list(uop.ASM1().parameters.items())[:14])
+
+    def quality(values):
+        model = plant.replace(values)
+        return uop.indices(model, uop.simulate(model, influent), since=1)["EQ"]
+
+    gradient = jax.jit(jax.grad(quality))(kinetic)
+    for name, value in kinetic.items():
+        rise = quality({name: value * (1 + 1e-6)}) - quality({name: value * (1 - 1e-6)})
+        assert float(gradient[name]) == pytest.approx(rise / (2e-6 * value), rel=1e-4), name
+
+
+def test_the_aeration_case_meets_its_limits_with_less_energy(tmp_path, monkeypatch):
+    case = runpy.run_path(str(Path(__file__).parents[1] / "cases" / "aeration.py"))
+    monkeypatch.setattr(sys, "argv", ["aeration", "--out", str(tmp_path)])
+    table = case["main"]()
+    assert table.tuned["effluent.S_NH"] == pytest.approx(4, abs=0.01) and table.tuned["effluent.TN"] < 18.01
+    assert table.tuned["energy"] < table.benchmark["energy"] and (tmp_path / "aeration.png").exists()
 
 
 def test_a_stored_array_has_the_values_and_derivatives_of_the_array():

@@ -108,11 +108,15 @@ class Tank(Model):
             )
 
     def rate(self, state: State, inputs: Inputs) -> State:
-        return jnp.stack(list(self.change(dict(zip(self.states, state, strict=True)), inputs).values()))
+        return jnp.stack(list(self.change(self._named(state), inputs).values()))
+
+    def _named(self, state: State) -> dict[str, Scalar]:
+        # Taken apart at once, so that a gradient is put together at once.
+        return dict(zip(self.states, jnp.unstack(state), strict=True))
 
     def relaxation(self, state: State, inputs: Inputs) -> State:
         """How fast each dissolved species returns by itself after a nudge, through reaction and aeration."""
-        c, still = dict(zip(self.states, state, strict=True)), {**inputs, "Q": 0.0}
+        c, still = self._named(state), {**inputs, "Q": 0.0}
 
         def slope(name: str) -> Scalar:
             return jax.jvp(lambda x: self.change(c | {name: x}, still)[name], (c[name],), (1.0,))[1]

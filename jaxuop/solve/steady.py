@@ -2,17 +2,19 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float, Int
 
 from ..physics.model import State
-from .compiled import fused
+from ..physics.parameters import Scalar
+from ..physics.stored import joined
+from .compiled import fused, is_traced, largest, program
 from .system import InputVector, System, Values
 
-Jacobian = Float[Array, "states states"]
+Columns = Float[Array, "columns states"]
 
 _MAX_STEPS = 600
 # Steps are counted in the time scale of the fastest state.
@@ -20,30 +22,52 @@ _FIRST_LENGTH, _NEWTON_LENGTH, _LONGEST = 100.0, 1e8, 1e14
 _LARGEST_FALL = 0.8
 
 
-@functools.partial(jax.jit, static_argnums=0)
+class _Search(NamedTuple):
+    state: State
+    length: Scalar
+    steps: Int[Array, ""] | int
+    settled: Bool[Array, ""] | bool
+
+
 def settle(system: System, values: Values, inputs: InputVector) -> State:
     """The steady state under constant inputs, or NaN if the model settles to none."""
+    return (_traced if is_traced((values, inputs)) else _plain)(system, values, inputs)
+
+
+@program(static=1)
+def _plain(system: System, values: Values, inputs: InputVector) -> State:
+    return _search(system, values, inputs)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _traced(system: System, values: Values, inputs: InputVector) -> State:
     return _root(system, values, inputs)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _root(system: System, values: Values, inputs: InputVector) -> State:
-    return _found(system, values, inputs)[0]
+    return _in_turn(functools.partial(_search, system))(values, inputs)
 
 
 @_root.defjvp
 def _root_jvp(system: System, primals: tuple, tangents: tuple) -> tuple[State, State]:
-    state, jacobian = _found(system, *primals)
-    drift = jax.jvp(lambda *point: _rate(system, *point)(state), primals, tangents)[1]
-    return state, -jnp.linalg.solve(jacobian, drift)
+    def with_responses(values: Values, inputs: InputVector) -> tuple[State, Float[Array, "states causes"]]:
+        size = len(state := _search(system, values, inputs))
+
+        def rate(point: Array) -> State:
+            state, numbers, load = jnp.split(point, [size, size + len(values)])
+            return _rate(system, numbers, load)(state)
+
+        columns = fused(lambda *parts: _linearised(rate, jnp.concatenate(parts))[1])(state, values, inputs)
+        return state, -jnp.linalg.solve(columns[:size].T, columns[size:].T)
+
+    state, responses = _in_turn(with_responses)(*primals)
+    return state, responses @ jnp.concatenate(tangents)
 
 
-def _found(system: System, values: Values, inputs: InputVector) -> tuple[State, Jacobian]:
-    search: Callable = functools.partial(_search, system)
-    # On a CPU, members in turn keep the fused kernels, and none waits for the slowest one's steps.
-    if jax.default_backend() == "cpu":
-        search = jax.custom_batching.sequential_vmap(search)
-    return search(values, inputs)
+def _in_turn(function: Callable) -> Callable:
+    """On a CPU, members in turn keep the fused kernels, and none waits for the slowest one's steps."""
+    return jax.custom_batching.sequential_vmap(function) if jax.default_backend() == "cpu" else function
 
 
 def _rate(system: System, values: Values, inputs: InputVector) -> Callable[[State], State]:
@@ -51,38 +75,45 @@ def _rate(system: System, values: Values, inputs: InputVector) -> Callable[[Stat
     return functools.partial(model.with_core(model.core.calmed()).rate, inputs=system.named(inputs))
 
 
-def _search(system: System, values: Values, inputs: InputVector) -> tuple[State, Jacobian]:
+def _linearised(function: Callable[[Array], State], point: Array) -> tuple[State, Columns]:
+    value, push = jax.linearize(function, point)
+    ways = jnp.eye(len(point))
+    return value, jax.lax.map(push, ways) if jax.default_backend() == "cpu" else jax.vmap(push)(ways)
+
+
+def _search(system: System, values: Values, inputs: InputVector) -> State:
     def begin(values: Values, inputs: InputVector) -> tuple[State, State]:
         model, named = system.model(values), system.named(inputs)
         guess = model.guess(named)
         return guess, model.scales(guess, named)
 
-    def linearise(values: Values, inputs: InputVector, state: State) -> tuple[State, Jacobian]:
-        slope, push = jax.linearize(_rate(system, values, inputs), state)
-        columns = jnp.eye(len(state))
-        return slope, (
-            jax.lax.map(push, columns) if jax.default_backend() == "cpu" else jax.vmap(push)(columns)
-        ).T
+    def equations(values: Values, inputs: InputVector, search: _Search) -> tuple[State, Columns]:
+        """The rate, and the matrix of an implicit step with that rate as a last column."""
+        slope, columns = _linearised(_rate(system, values, inputs), search.state)
+        fastest = jnp.maximum(largest(abs(columns.ravel()[:: len(slope) + 1])), 1e-30)
+        return slope, joined([fastest / search.length * jnp.eye(len(slope)) - columns, slope[None]])
+
+    def judge(search: _Search, slope: State, change: State, scales: State) -> _Search:
+        moved, growth = _limited(search.state, slope, change, scales)
+        small = abs(change) < jnp.finfo(change.dtype).eps ** 0.6 * (abs(search.state) + 1e-3 * scales)
+        settled = small.all() & (search.length > _NEWTON_LENGTH)
+        return _Search(moved, jnp.minimum(search.length * growth, _LONGEST), search.steps + 1, settled)
+
+    def advance(search: _Search) -> _Search:
+        slope, columns = fused(equations)(values, inputs, search)
+        # Elimination takes the last column along, which saves compiling a permutation and a second solve.
+        eliminated = jax.lax.linalg.lu(columns.T)[0]
+        change = jax.lax.linalg.triangular_solve(eliminated[:, :-1], eliminated[:, -1:], left_side=True)
+        return fused(judge)(search, slope, change[:, 0], scales)
+
+    def searching(search: _Search) -> Any:
+        return ~search.settled & (search.steps < _MAX_STEPS)
 
     guess, scales = fused(begin)(values, inputs)
-    tolerance = jnp.finfo(guess.dtype).eps ** 0.6
-
-    def advance(carry: tuple) -> tuple:
-        state, length, steps, *_ = carry
-        slope, jacobian = fused(linearise)(values, inputs, state)
-        fastest = jnp.maximum(abs(jacobian.diagonal()).max(), 1e-30)
-        change = jnp.linalg.solve(fastest / length * jnp.eye(len(state)) - jacobian, slope)
-        moved, growth = fused(_limited)(state, slope, change, scales)
-        settled = (abs(change) < tolerance * (abs(state) + 1e-3 * scales)).all() & (length > _NEWTON_LENGTH)
-        return moved, jnp.minimum(length * growth, _LONGEST), steps + 1, settled, jacobian
-
-    def searching(carry: tuple) -> Any:
-        return ~carry[3] & (carry[2] < _MAX_STEPS)
-
-    first = (guess, jnp.asarray(_FIRST_LENGTH), 0, False, jnp.zeros((len(guess),) * 2))
-    state, _, _, settled, jacobian = jax.lax.while_loop(searching, advance, first)
+    first = _Search(guess, jnp.asarray(_FIRST_LENGTH, guess.dtype), 0, False)
+    state, *_, settled = jax.lax.while_loop(searching, advance, first)
     # What has washed out is gone, so that the parameters of its growth are seen to have no effect.
-    return jnp.where(settled, jnp.where(abs(state) < 1e-20 * scales, 0, state), jnp.nan), jacobian
+    return jnp.where(settled, jnp.where(abs(state) < 1e-20 * scales, 0, state), jnp.nan)
 
 
 def _limited(state: State, slope: State, change: State, scales: State) -> tuple[State, Array]:

@@ -11,7 +11,7 @@ from jaxtyping import Array
 from ..formula import evaluate, names_in
 from ..model import Inputs, State
 from ..parameters import Scalar
-from ..stored import joined
+from ..stored import joined, stored
 from ..tank import Tank
 from .layout import INFLUENT
 from .streams import Row, Stream, by_species, gather, mix, solids, spread
@@ -132,9 +132,8 @@ def split(plant: "Plant", state: State) -> tuple[Array, dict[str, State]]:
     """The tanks' contents, a row for each, and the states of every other unit that has any."""
     tanks, width = plant.of_kind(Tank), len(plant.kinetics.species)
     sizes = {name: len(states) for name, states in plant.parts.items() if name not in tanks}
-    edges = itertools.pairwise(itertools.accumulate(sizes.values(), initial=len(tanks) * width))
-    parts = {name: state[first:last] for name, (first, last) in zip(sizes, edges, strict=True)}
-    return state[: len(tanks) * width].reshape(len(tanks), width), parts
+    contents, *parts = map(stored, jax.lax.split(state, [len(tanks) * width, *sizes.values()]))
+    return contents.reshape(len(tanks), width), dict(zip(sizes, parts, strict=True))
 
 
 def feeds(plant: "Plant", inputs: Inputs) -> dict[str, Array]:

@@ -109,7 +109,8 @@ class Settler(Unit):
         return {"overflow": leaving(0), "underflow": leaving(self.layers - 1)}
 
     def rate(self, kinetics: Kinetics, state: State, feed: Stream, drawn: Scalar) -> State:
-        sludge, solubles = state[: self.layers], state[self.layers :].reshape(self.layers, -1)
+        sludge, solubles = map(stored, jnp.split(state, [self.layers]))
+        solubles = solubles.reshape(self.layers, -1)
         fed = solids(kinetics, feed.water)
         per_layer = self.layers / self.volume
         rising, sinking = (feed.flow - drawn) * per_layer, drawn * per_layer

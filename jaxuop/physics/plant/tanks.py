@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from ..model import Inputs
+from ..stored import stored
 from ..tank import Tank
 
 Contents = Float[Array, "tanks species"]
@@ -39,11 +40,11 @@ class Bank(eqx.Module):
                 kla = jnp.where(np.arange(len(self.names)) == place, settings[f"{name}.kla"], kla)
 
         def call(tank: Tank, state: Array, feed: Array, flow: Array, kla: Array) -> Any:
-            fed = {f"{name}_in": value for name, value in zip(tank.states, feed, strict=True)}
+            fed = {f"{name}_in": value for name, value in zip(tank.states, jnp.unstack(feed), strict=True)}
             return getattr(tank, method)(state, fed | shared | {"Q": flow, "kla": kla})
 
         axes = jax.tree.map(lambda leaf: 0 if _is_numeric(leaf) else None, self.tanks)
-        return jax.vmap(call, (axes, 0, 0, 0, 0))(self.tanks, contents, feeds, flows, kla)
+        return jax.vmap(call, (axes, 0, 0, 0, 0))(self.tanks, stored(contents), stored(feeds), flows, kla)
 
 
 def alike(tanks: Mapping[str, Tank]) -> list[list[str]]:
