@@ -18,7 +18,8 @@ _WIDTHS = 2.0 ** np.arange(-3, 4.5, 0.5)
 
 def best_width(problem: Problem, estimate: Estimate) -> float:
     """The upper end of the widths that the data support, with the model linearised about the estimate."""
-    if not problem.unknowns.weights.any():
+    # The evidence takes the misfit for noise. Where it is the model's, the network would bend to follow it.
+    if not problem.unknowns.weights.any() or estimate.noise.astray.any():
         return 1.0
     (predicted, jacobian), (centre, precision) = estimate.evaluation, problem.unknowns.prior
     _, slope, weight = likelihood(estimate.noise, problem.observations, predicted)

@@ -10,7 +10,7 @@ import pandas as pd
 from ..data.columns import Table, columns_of
 from ..data.signals import Signals
 from ..physics.bed import Bed
-from ..report.metrics import r2, rmse
+from ..report.scores import scores
 from ..solve.choice import stepper_for
 from ..solve.resolution import on_mesh, regridded
 from ..solve.run import Run
@@ -35,7 +35,7 @@ def predict(fit: "Fit", inputs: Table, start: Start, times: Any) -> Run:
 
 def score(fit: "Fit", observed: Table) -> pd.DataFrame:
     """See `Fit.score`."""
-    setup, scores = fitted(fit), {}
+    setup, pairs = fitted(fit), {}
     limits = {sensor.name: sensor.limits for sensor in fit.problem.observations.sensors}
     seen = gather(fit.model, [measured_columns(fit.model, observed)], [setup.clock], None, None)
     setup.signals.require_within(seen.times, "the observations", setup.clock)
@@ -43,9 +43,9 @@ def score(fit: "Fit", observed: Table) -> pd.DataFrame:
     readings = resolved(setup, stepper_for(fit.model), times)[2]
     for sensor in seen.sensors:
         predicted = readings[rows[sensor.part], list(fit.model.measurables).index(sensor.name)]
-        pair = np.clip([seen.values[sensor.part], predicted], *limits.get(sensor.name, sensor.limits))
-        scores[sensor.name] = r2(*pair), rmse(*pair), np.mean(pair[1] - pair[0])
-    return pd.DataFrame.from_dict(scores, "index", columns=["R2", "rmse", "bias"])
+        ends = limits.get(sensor.name, sensor.limits)
+        pairs[sensor.name] = seen.values[sensor.part].clip(*ends), predicted.clip(*ends)
+    return scores(pairs)
 
 
 def fitted(fit: "Fit") -> Setup:

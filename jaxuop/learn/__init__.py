@@ -5,6 +5,7 @@ from typing import Any
 
 # Each public name, and the module that defines it.
 _EXPORTS = {
+    "Correction": "correction",
     "Dosing": "dosing",
     "LSTM": "baselines",
     "LaggedMLP": "baselines",

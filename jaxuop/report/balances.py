@@ -25,8 +25,8 @@ def balances(fit: "Fit") -> pd.DataFrame:
     plant, observations = fit.model.core, fit.problem.observations
     if not (isinstance(plant, Plant) and has_balances(fit)):
         raise ValueError(
-            f"Balances are for a Plant that returns sludge from a settler, and whose kinetics have the totals "
-            f"TSS and TN, as ASM1 does. This {type(plant).__name__} is not one."
+            "Balances are for a Plant that returns sludge from a settler, and whose kinetics have the "
+            f"totals TSS and TN, as ASM1 does. This {type(plant).__name__} is not one."
         )
     run, tanks = fit.states, plant.of_kind(Tank)
     window = Window(run, -float("inf"), observations.times[observations.experiment == 0].max())

@@ -28,12 +28,14 @@ class Drift:
         wander: Of a fitted parameter, as a share of its size, or of a sensor's bias. Each is a pair, with
             the time in which a departure fades.
         widening: The factor on each sensor's forecast band that made it hold 95% of the fit's own record.
+        widened_for: The horizon and the `hold` of those forecasts. For others the factors are found anew.
     """
 
     noise: Mapping[str, float]
     states: Mapping[str, float] = dataclasses.field(default_factory=dict)
     wander: Mapping[str, tuple[float, float]] = dataclasses.field(default_factory=dict)
     widening: Mapping[str, float] = dataclasses.field(default_factory=dict)
+    widened_for: tuple[float, bool] | None = None
 
     @classmethod
     def of(
