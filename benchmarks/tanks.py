@@ -110,7 +110,7 @@ def growth(method="pinn"):
 
 
 def collocation(points=100_000, steps=100):
-    """Adam on the paper's perceptron with a large batch, on the wall's clock and whatever devices there are."""
+    """Adam on the paper's perceptron with a large batch, on the wall's clock and any devices."""
     model, load = uop.Tank(uop.Decay(1), volume=1), uop.examples.tank_load(4)
     observed = uop.simulate(model, load, {"Y": 0}, np.linspace(0, 10, 101)).to_frame()
     method = uop.PINN(uop.MLP(points=int(points)), [uop.Stage("adam", int(steps), physics=1)])

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -27,8 +27,8 @@ class Clock:
     def for_times(cls, unit: str, indices: Iterable[pd.Index], origin: Any = None) -> "Clock":
         """A clock that starts at `origin`, or else at the first datetime of the first index that has any."""
         if origin is not None:
-            return cls(unit, pd.Timestamp(origin), True)
-        first = next((index.min() for index in indices if isinstance(index, pd.DatetimeIndex)), None)
+            return cls(unit, cast(pd.Timestamp, pd.Timestamp(origin)), True)
+        first: Any = next((index.min() for index in indices if isinstance(index, pd.DatetimeIndex)), None)
         return cls(unit, first)
 
     def numbers(self, index: pd.Index, what: str) -> Float[np.ndarray, " times"]:

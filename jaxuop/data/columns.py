@@ -1,10 +1,12 @@
 """A user's table, or mapping of numbers, Series and functions, as columns found by name."""
 
+import dataclasses
 import functools
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
+import jax.core
 import numpy as np
 import pandas as pd
 
@@ -14,7 +16,8 @@ from .names import match, split_label
 Table = pd.DataFrame | pd.Series | Mapping[str, Any]
 
 
-class Column(NamedTuple):
+@dataclasses.dataclass(slots=True)
+class Column:
     """Samples at the times of `index`; or with no index, a number or a function of time."""
 
     label: str

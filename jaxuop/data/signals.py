@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
+import jax.core
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
@@ -186,7 +187,8 @@ def signals(
 class _Source(NamedTuple):
     label: str
     values: Any
-    times: Float[np.ndarray, " rows"] | None
+    times: Any
+    """Those of its samples, or None for a number or a function."""
 
 
 class _Sampler:
@@ -199,7 +201,7 @@ class _Sampler:
     def read(self, column: Column, spec: Input, gaps: float | None = None) -> _Source:
         factor, shift = conversion(column.label, spec.unit)
         if callable(column.values):
-            function = column.values
+            function: Any = column.values
             return _Source(column.label, lambda t: factor * function(t) + shift, None)
         values, times = column.numeric(), None
         values = values if (factor, shift) == (1, 0) else values * factor + shift

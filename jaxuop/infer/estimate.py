@@ -73,7 +73,7 @@ class Estimator:
                 return noise
             share = misfit(observations, evaluation[0]) / observations.sizes
             self.progress.record(
-                self.problem.unknowns.values(point), data=np.mean(share[self.problem.used] ** 2)
+                self.problem.unknowns.values(point), data=float(np.mean(share[self.problem.used] ** 2))
             )
             return relearn(noise, observations, evaluation[0], alike=rough)
 

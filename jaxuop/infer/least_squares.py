@@ -102,7 +102,8 @@ def least_squares(
         found = damped(damping)
         if max_change is not None:
             found = loop(lambda p: abs(p[1]).max() > radius, lambda p: damped(3 * p[0]), found)
-        return *found, -found[1] @ (gradient + curvature @ found[1] / 2)
+        damping, step = found
+        return damping, step, -step @ (gradient + curvature @ step / 2)
 
     def advance(search: Search) -> Search:
         damping, step, expected = propose(search.x, search.model, search.damping, search.radius)
@@ -139,7 +140,7 @@ def least_squares(
             damping = damping / 1e3
         damping = xp.maximum(damping, xp.finfo(x.dtype).eps)
         credit = xp.where(better & ~downhill, trial.cost - promise, 0 * cost)
-        search = Search(*best, damping, radius, credit, search.steps + 1, done)
+        search = Search._make((*best, damping, radius, credit, search.steps + 1, done))
         if on_step:
             on_step(search)
         return search
@@ -151,7 +152,7 @@ def least_squares(
     with np.errstate(all="ignore"):  # A trial point may overflow, and is then refused.
         first = settle(start, evaluate(start), weights)
         scalars = (xp.asarray(value, start.dtype) for value in (damping, radius, 0.0))
-        return loop(unfinished, advance, Search(*first, *scalars, xp.asarray(0), xp.asarray(False)))
+        return loop(unfinished, advance, Search._make((*first, *scalars, xp.asarray(0), xp.asarray(False))))
 
 
 def _while(condition: Callable[[Any], Any], body: Callable[[Any], Any], state: Any) -> Any:

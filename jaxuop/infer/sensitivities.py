@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from ..data.signals import Pieces
-from ..solve.choice import marcher_for, with_safety_net
+from ..solve.choice import over_a_net
 from ..solve.compiled import chunk_size, chunks, each_row, fused, program
 from ..solve.cores import available_cores
 from ..solve.march import Cursor, Marcher, Status, Tangents
@@ -46,18 +46,15 @@ class Integrator:
         """The readings, and the launch from which a run would go on after the last piece."""
         cursor, tangents, parts = Cursor.at(launch.start), launch.tangents, []
         for count, part in chunks(self.pieces, chunk_size(tangents.state.size, 512)):
-            for stepper in with_safety_net(self.stepper):
-                arguments = (launch.values, launch.scales, part, count, cursor, tangents)
-                last, states, slopes = _march(marcher_for(self.system, stepper), *arguments)
-                if (status := int(last.status)) != Status.TOO_STIFF:
-                    break
-            if status != Status.OK:
+            arguments = (launch.values, launch.scales, part, count, cursor, tangents)
+            _, last, states, slopes = over_a_net(_march, self.system, self.stepper, *arguments)
+            if last.status != Status.OK:
                 return no_readings(len(self.pieces.length), launch, self.names), launch
             found = _read(
                 self.system, self.names, launch.values, states, part.final, tangents.values, slopes, count
             )
             parts.append([np.asarray(array)[:count] for array in found])
-            cursor = Cursor.at(np.asarray(last.state), np.asarray(last.length))
+            cursor = Cursor.at(last.state, last.length)
             tangents = Tangents(tangents.values, np.asarray(slopes)[count - 1])
         readings, slopes = map(np.concatenate, zip(*parts, strict=True))
         return (readings, slopes), launch._replace(start=cursor.state, tangents=tangents)
@@ -75,8 +72,8 @@ def read_with_tangents(
     names: tuple[str, ...],
     values: Values,
     states: Float[Array, "rows states"],
-    inputs: Float[Array, "rows inputs"],
-    of_values: Float[Array, "directions values"],
+    inputs: Float[Array | np.ndarray, "rows inputs"],
+    of_values: Float[Array | np.ndarray, "directions values"],
     of_states: Float[Array, "rows directions states"],
     count: int,
 ) -> tuple[Float[Array, "rows sensors"], Float[Array, "rows directions sensors"]]:

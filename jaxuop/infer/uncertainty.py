@@ -1,5 +1,7 @@
 """Linearised uncertainty of a least-squares estimate, whatever was fitted."""
 
+from typing import Any
+
 import numpy as np
 import scipy.linalg
 from jaxtyping import Float
@@ -23,11 +25,8 @@ def gradient_covariance(
     """The covariance of `jacobian.T @ noise` for unit noise with the given lag-one correlation."""
     # A first-order filter, as a bidiagonal solve: scipy.signal would take half a second to import.
     bands = np.tile([[1.0], [-correlation]], len(jacobian))
-    past = (
-        scipy.linalg.get_lapack_funcs("tbtrs")(bands, jacobian, uplo="L", diag="U")[0]
-        if jacobian.size
-        else jacobian
-    )
+    solve: Any = scipy.linalg.get_lapack_funcs("tbtrs")
+    past = solve(bands, jacobian, uplo="L", diag="U")[0] if jacobian.size else jacobian
     one_sided = jacobian.T @ past
     return one_sided + one_sided.T - jacobian.T @ jacobian
 

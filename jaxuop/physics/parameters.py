@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self
 
 import equinox as eqx
 import jax
+import jax.core
 import numpy as np
 from jaxtyping import Array, Float
 

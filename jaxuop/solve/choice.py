@@ -1,13 +1,15 @@
 """Which stepper integrates a model."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 
 from ..physics.model import Model
 from .exponential import Exponential
-from .march import Marcher
+from .march import Cursor, Marcher, Status
 from .rosenbrock import Rosenbrock
 from .steppers import Diffrax, Explicit, Stepper
 from .stride import Strider
@@ -35,6 +37,19 @@ def stepper_for(model: Model, solver: Any = None, tolerance: float | None = None
 def marcher_for(system: System, stepper: Stepper) -> Marcher:
     """The fastest way to `run` a stepper, or to `run_with_tangents`."""
     return Strider(system, stepper) if isinstance(stepper, Rosenbrock) else Marcher(system, stepper)
+
+
+def over_a_net(program: Callable, system: System, stepper: Stepper, *arguments: Any) -> tuple:
+    """Run `program(marcher, *arguments)`, and again with an implicit solver if the model is too stiff.
+
+    Returns the stepper that served, and the program's results, of which the first is a cursor.
+    """
+    cursor, *results = program(marcher_for(system, stepper), *arguments)
+    cursor, net = Cursor._make(map(np.asarray, cursor)), Diffrax(stepper.tolerance)
+    # The net is dense, and so of no use to a bed.
+    if cursor.status == Status.TOO_STIFF and stepper != net and not isinstance(stepper, Rosenbrock):
+        return over_a_net(program, system, net, *arguments)
+    return stepper, cursor, *results
 
 
 def with_safety_net(stepper: Stepper) -> tuple[Stepper, ...]:

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
+import jax.core
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
@@ -78,7 +79,9 @@ class Setup:
         elif len(gathered.rows):
             wanted = [gathered.rows]
         else:
-            wanted = [np.union1d(np.linspace(*gathered.edges[[0, -1]], 201), np.concatenate(seen))]
+            wanted = [
+                np.union1d(np.linspace(gathered.edges[0], gathered.edges[-1], 201), np.concatenate(seen))
+            ]
         mean = gathered.mean(specs)
         with jax.ensure_compile_time_eval():
             model.core.check_inputs(model.core_inputs(gathered.at_edges()))

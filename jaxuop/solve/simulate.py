@@ -6,6 +6,7 @@ import functools
 from typing import Any
 
 import jax
+import jax.core
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
@@ -14,7 +15,7 @@ from ..data.columns import Table
 from ..data.signals import Pieces
 from ..physics.bed import Bed
 from ..physics.model import Model, State
-from .choice import marcher_for, stepper_for, with_safety_net
+from .choice import over_a_net, stepper_for
 from .compiled import chunk_size, chunks, each_row, fused, is_traced, program
 from .derivatives import trajectory
 from .march import Cursor, Marcher, Status
@@ -103,17 +104,13 @@ def integrate(
     names, cursor = tuple(setup.model.measurables), Cursor.at(require_start(state))
     parts, done, is_bed = [], 0, isinstance(setup.model.core, Bed)
     for count, part in chunks(pieces, chunk_size(len(scales), 256 if is_bed else 2048)):
-        for method in with_safety_net(stepper):
-            marcher = marcher_for(setup.system, method)
-            outcome = _chunk(marcher, names, setup.values, scales, part, count, cursor)
-            last, *results = jax.tree.map(np.asarray, outcome)
-            if last.status != Status.TOO_STIFF:
-                break
+        arguments = (names, setup.values, scales, part, count, cursor)
+        stepper, last, *results = over_a_net(_chunk, setup.system, stepper, *arguments)
         if last.status != Status.OK:
             time = ends[max(done + last.piece - 1, 0)] + last.elapsed
             raise SimulationError(_diagnose(setup, last, time, scales))
-        parts.append([result[:count] for result in results])
-        cursor, done, stepper = Cursor.at(last.state, last.length), done + count, method
+        parts.append([np.asarray(result)[:count] for result in results])
+        cursor, done = Cursor.at(last.state, last.length), done + count
     states, readings = (np.concatenate(arrays)[rows] for arrays in zip(*parts, strict=True))
     return states, readings
 
@@ -128,7 +125,7 @@ def resolved(
     while True:
         try:
             states, readings = integrate(setup, stepper, times)
-            rough = roughness(setup.model, states, np.asarray(setup.beginning[1]))
+            rough = roughness(setup.model, states, setup.beginning[1])
             if is_resolved(setup.model, rough, coarse, readings):
                 return setup, states, readings
         except SimulationError:

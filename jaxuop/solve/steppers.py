@@ -108,7 +108,11 @@ class Diffrax(Stepper):
         if isinstance(solver, diffrax.AbstractRungeKutta):
             # By default its loop over the stages has reverse derivatives only, and a fit needs forward ones.
             solver = dataclasses.replace(solver, scan_kind="bounded")
-        term = diffrax.ODETerm(lambda t, y, _: field(t, y * field.scales) / field.scales)
+
+        def scaled(elapsed: Any, state: State, _: None) -> State:
+            return field(elapsed, state * field.scales) / field.scales
+
+        term = diffrax.ODETerm(scaled)
         interval = (term, elapsed, elapsed + length, state / field.scales, None)
         after, error, _, _, result = solver.step(*interval, solver.init(*interval), False)
         error = jnp.where(result == diffrax.RESULTS.successful, error, jnp.inf)

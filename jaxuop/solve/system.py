@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import jax
+import jax.core
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
@@ -58,7 +59,7 @@ class System:
         """The inputs by name."""
         return dict(zip(self.inputs, inputs, strict=True))
 
-    def dose(self, state: State, amounts: Float[Array, " dosed"]) -> State:
+    def dose(self, state: State, amounts: Float[Array | np.ndarray, " dosed"]) -> State:
         """The state after a dose."""
         for place, amount in zip(self.dosed, amounts, strict=True):
             state = state + amount * (np.arange(len(state)) == place)

@@ -12,6 +12,7 @@ from jaxtyping import Array, Float
 from ...physics.bed import LEEWAY
 from ...physics.bed_mesh import Mesh
 from ...physics.model import State
+from ...solve.system import InputVector
 from ..methods import Stage
 from ..problem import Problem
 from ..unknowns import Point
@@ -84,7 +85,7 @@ class FieldLosses(Losses):
         def along(time: Array, x: Array) -> tuple[Array, Array]:
             return jax.jvp(lambda x: self._local(weights, time, x)[:solutes], (x,), (jnp.ones_like(x),))
 
-        def balance(point: Array, inputs: Array) -> Array:
+        def balance(point: Any, inputs: InputVector) -> Array:
             (time, x), one = point, jnp.ones_like(point[0])
             medium = bed.medium(model.core_inputs(frame.system.named(inputs)))
             local, change = jax.jvp(lambda time: self._local(weights, time, x), (time,), (one,))
@@ -96,7 +97,7 @@ class FieldLosses(Losses):
             )
             return (gaps * self.clock[1] / feed[None]).ravel() * (time <= frame.horizon)
 
-        def boundary(time: Array, inputs: Array) -> Array:
+        def boundary(time: Any, inputs: InputVector) -> Array:
             named = model.core_inputs(frame.system.named(inputs))
             (C, C_x), (_, leaving) = along(time, jnp.zeros_like(time)), along(time, jnp.ones_like(time))
             flow = bed.medium(named).velocity * self.clock[1] / (bed.porosity * bed.length)

@@ -32,12 +32,13 @@ class Joint:
     """A network in training. It keeps its weights from stage to stage."""
 
     def __init__(self, problem: Problem, network: Windows | MLP, point: Point) -> None:
-        if len(problem.experiments) > 1:
+        experiment, *others = problem.experiments
+        if others:
             raise ValueError(
                 "Stages with a finite physics weight take one experiment. Use the default stages."
             )
         self.problem = problem
-        whole = FieldLosses if isinstance(problem.experiments[0].model.core, Bed) else PerceptronLosses
+        whole = FieldLosses if isinstance(experiment.model.core, Bed) else PerceptronLosses
         kind = WindowLosses if isinstance(network, Windows) else whole
         self.losses, self.weights = kind.of(problem, network, point)  # pyright: ignore[reportArgumentType]
         self.balance: dict[str, float] = {}
@@ -135,7 +136,7 @@ def _residual(losses: Losses, weights: dict, trainable: Trainable) -> tuple[Arra
 
 @eqx.filter_jit
 def _steps(
-    optimiser: Any, losses: Losses, weights: dict, trainable: Trainable, state: Any, count: Array
+    optimiser: Any, losses: Losses, weights: dict, trainable: Trainable, state: Any, count: Any
 ) -> tuple:
     def loss(trainable: Trainable) -> Array:
         # The logarithm keeps gradients of order one, far above the optimisers' own epsilons.

@@ -15,7 +15,7 @@ from jaxtyping import Array, Float, Int
 from ...data.signals import Pieces, Signals
 from ...physics.model import State
 from ...solve.simulate import SimulationError, read_sensors, require_start
-from ...solve.system import System, Values
+from ...solve.system import InputVector, System, Values
 from ..methods import Stage
 from ..problem import Opening, Problem
 from ..unknowns import Point, Unknowns
@@ -49,7 +49,7 @@ class Frame(eqx.Module):
     unknowns: Unknowns = eqx.field(static=True)
     opening: Opening
     scales: Any
-    inputs: Float[np.ndarray, "samples inputs"]
+    inputs: Float[Array | np.ndarray, "samples inputs"]
     sensor: Int[np.ndarray, " samples"]
     observed: Float[np.ndarray, " samples"]
     trust: Float[np.ndarray, " samples"]
@@ -144,7 +144,7 @@ class WindowLosses(Losses):
         if chain.mesh is None:
             raise SimulationError("The model has no solution at the first guess. Try `simulate` to see why.")
         windows, weights, closes = chain.mesh
-        doses = jax.vmap(experiment.setup.system.dose)(0 * weights[:, -1], windows.dose)
+        doses = jax.vmap(experiment.setup.system.dose)(jnp.zeros(weights[:, -1].shape), windows.dose)
         starts = launch.start + np.cumsum(weights[:, -1] + doses, axis=0) - weights[:, -1] - doses
         closing = np.flatnonzero(closes)
         times = ends[0] + np.cumsum(windows.length)
@@ -187,7 +187,7 @@ class PerceptronLosses(Losses):
     span: Float[np.ndarray, " 2"]
     sampled: Float[np.ndarray, " samples"]
     points: Float[np.ndarray, " points"]
-    inputs: Float[np.ndarray, "points inputs"]
+    inputs: Float[Array | np.ndarray, "points inputs"]
     pace: Float[np.ndarray, " states"]
     """How fast each state relaxes. A residual over it is about the error that it causes."""
 
@@ -221,7 +221,7 @@ class PerceptronLosses(Losses):
         frame, weights = self.frame, trainable.weights
         values, start = frame.begin(trainable.point)
 
-        def residual(time: Array, inputs: Array) -> State:
+        def residual(time: Any, inputs: InputVector) -> State:
             state, slope = jax.jvp(lambda time: self._state(weights, time), (time,), (jnp.ones_like(time),))
             gap = slope - frame.system.model(values).rate(state, frame.system.named(inputs))
             return gap / (self.pace * frame.scales) * (time <= frame.horizon)

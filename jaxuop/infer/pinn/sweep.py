@@ -36,7 +36,7 @@ class Place(NamedTuple):
     iterations: Int[Array, ""]
     weights: Weights
     start: State
-    slopes: Float[Array, "directions states"]
+    slopes: Float[Array | np.ndarray, "directions states"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Sweep:
 
     def _rate(self, values: Values, window: Pieces, state: State, fraction: Any) -> State:
         inputs = self.system.named(window.inputs(fraction * window.length))
-        return window.length * self.system.model(values).rate(state, inputs)
+        return self.system.model(values).rate(state, inputs) * window.length
 
     def residual(self, values: Values, window: Pieces, start: State, weights: Weights) -> Weights:
         """The network's derivative less the model's rate at the points, times the window's length."""
@@ -70,13 +70,13 @@ class Sweep:
             count = len(place.start)
             ways = jnp.pad(ways[0], ((0, count), (0, 0))), jnp.concatenate([ways[1], np.eye(count)])
 
-        def derive(state: State, fraction: Array) -> tuple[State, Array]:
+        def derive(state: State, fraction: Any) -> tuple[State, Array]:
             def rate(values: Values, state: State) -> State:
                 return self._rate(values, window, state, fraction)
 
             return jax.vmap(lambda *way: jax.jvp(rate, (values, state), way), out_axes=(None, 0))(*ways)
 
-        def bands(state: State, fraction: Array) -> Any:
+        def bands(state: State, fraction: Any) -> Any:
             inputs = model.core_inputs(self.system.named(window.inputs(fraction * window.length)))
             return jax.tree.map(window.length.__mul__, model.core.jacobian(state, inputs))
 
@@ -94,7 +94,7 @@ class Sweep:
         return jacobians, jnp.concatenate([residual[None, :-1], between[None], moved])
 
     def judge(
-        self, scales: State, windows: Pieces, guesses: Array, place: Place, solved: Targets
+        self, solved: Targets, scales: State, windows: Pieces, guesses: Array, place: Place
     ) -> tuple[Place, Float[Array, "rows states"]]:
         """The place after a step, and the window's weights, excess, end state and slopes, stacked."""
         tolerance = max(self.tolerance, 100 * float(jnp.finfo(solved.dtype).eps))
@@ -117,7 +117,7 @@ class Sweep:
         jacobians, targets = self.linearise(launch, windows, place)
         factors = banded.factor(layer.at(layer.points)[1], jacobians)
         solved = jax.vmap(banded.substitute, (None, 0))(factors, targets)
-        return self.judge(launch.scales, windows, guesses, place, solved)
+        return self.judge(solved, launch.scales, windows, guesses, place)
 
     def dense_step(self, launch: Launch, windows: Pieces, guesses: Array, place: Place) -> tuple:
         """One step on any other model: a kernel on either side of LAPACK, in the layouts that it takes."""
@@ -130,7 +130,7 @@ class Sweep:
             return matrix.reshape(place.weights.size, -1), targets.reshape(len(targets), -1)
 
         def after(pivots: Array, unordered: Array, *arguments: Any) -> tuple:
-            return self.judge(*arguments, unordered[:, _order(pivots)].reshape(-1, *shape))
+            return self.judge(unordered[:, _order(pivots)].reshape(-1, *shape), *arguments)
 
         matrix, targets = fused(before)(launch, windows, place)
         lu, pivots, _ = jax.lax.linalg.lu(matrix.T)

@@ -55,7 +55,7 @@ def fit_advisor(
     raw = without_strays(raw)
     known = (raw.notna().all(axis=1) & dose.notna()).to_numpy()
     _require_experiments(dose[known], quality[known])
-    compression, typical = Compression.of(raw[known]), float(dose[known].median())
+    compression, typical = Compression.of(raw[known]), float(dose.loc[known].median())
     water, doses = compression(raw), encode_dose(dose.to_numpy(), typical)
 
     fold, noise = folds(int(known.sum())), np.std(doses[known])
@@ -141,7 +141,7 @@ def _trust(insight: float) -> float:
 
 def _met_at_low_doses(excess: pd.Series, departure: Values) -> bool:
     """Whether a limit that the dose does not help, such as on aluminium, is no obstacle to lowering it."""
-    return bool(np.mean(excess[departure < np.nanquantile(departure, 0.25)].dropna() > 0) <= 0.01)
+    return bool(np.mean(excess.loc[departure < np.nanquantile(departure, 0.25)].dropna() > 0) <= 0.01)
 
 
 def _calibrate(

@@ -139,7 +139,7 @@ class Learner:
         model = regressor(model, int(rows.sum()), seed) if isinstance(model, str) else model
         prepare = preparation().fit(features.loc[rows, names].to_numpy())
         learner = cls(names, prepare, Scale.of(target), model)
-        weights = np.ones(rows.sum()) if emphasis is None else emphasis[rows].to_numpy()
+        weights = np.ones(rows.sum()) if emphasis is None else emphasis.loc[rows].to_numpy()
         model.fit(
             learner.inputs(features)[rows],
             learner.scale.standardise(target[rows]),

@@ -109,7 +109,7 @@ class Layout:
             clock = ((times - times.dt.normalize()) / _DAY).set_axis(places).reindex(rows)
         table = table.set_axis(places).reindex(rows)
         for name, limit in self.holds.items():
-            table[name] = table[name].ffill(limit=limit)
+            table[name] = table.loc[:, name].ffill(limit=limit)
         return Records(table, places[-len(frame) :], frame.index, clock)
 
 

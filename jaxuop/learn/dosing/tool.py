@@ -279,7 +279,7 @@ class Dosing:
             return dict.fromkeys(self.limits, self.delay or 0)
         logs = table[[self.dose, *self.limits]].pipe(lambda part: part.where(part > 0)).apply(np.log)
         raw, readings = without_strays(table[varying(table[list(self.raw)])]), fresh(logs[list(self.limits)])
-        water, dose = Compression.of(raw)(raw), logs[self.dose].to_numpy()
+        water, dose = Compression.of(raw)(raw), np.asarray(logs[self.dose])
         return {
             n: estimate_delay(water, dose, readings[n].to_numpy(), layout.longest_delay) for n in self.limits
         }
