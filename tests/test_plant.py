@@ -106,6 +106,14 @@ def test_a_controller_saturates_and_recovers_as_an_independent_solution_does():
     assert run["tank.S_O"][38] == pytest.approx(2, abs=0.05)
 
 
+def test_a_controller_that_empties_a_pipe_is_named():
+    units = {"tank": uop.Tank(uop.Decay(1), 100), "pump": uop.Pump(0)}
+    units["level"] = uop.PI("tank.Y", "pump.flow", 50, gain=1, integral_time=0.01, high=2000)
+    plant = uop.Plant(units, ["influent > tank > effluent", "tank > pump > waste"])
+    with pytest.raises(ValueError, match="water balance of 'tank' is impossible, since a controller"):
+        uop.simulate(plant, {"Q": 1000, "Y": 10}, dict.fromkeys(plant.states, 0), [0, 1])
+
+
 def test_a_tank_with_held_oxygen_reports_the_air_that_it_takes():
     state = uop.steady_state(small_plant(), FEED)
     held = small_plant(second=uop.Tank(growth(), 200, oxygen=state["second.S_O"]))

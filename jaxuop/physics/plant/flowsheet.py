@@ -241,6 +241,16 @@ class Plant(Model):
                     "Lower the pumps' flows, or check the unit of Q."
                 )
 
+    def obstacle(self, state: State, inputs: Inputs) -> str | None:
+        """What a controller has made impossible in this state, if anything."""
+        flows = Instant(self, state, inputs).flows
+        for pipe in (pipe for pipe in self.layout.pipes if flows[pipe] < 0):
+            return (
+                f"the water balance of {pipe.source!r} is impossible, since a controller draws more from it "
+                "than reaches it. Lower that controller's `high`."
+            )
+        return None
+
     def rate(self, state: State, inputs: Inputs) -> State:
         return Instant(self, state, inputs).rate()
 
