@@ -1,6 +1,6 @@
 """Whole plants. Usage: plant.py PART [ARGUMENT]; run each part in a new process.
 
-The parts are forward, steady, gradient, fit, pinn [three | bsm1], scaling and ensemble [MEMBERS].
+The parts are forward, steady, gradient, fit, pinn [three | bsm1 | coarse], scaling and ensemble [MEMBERS].
 """
 
 import functools
@@ -21,6 +21,7 @@ SOLUBLE = [name for name in SPECIES if name.startswith("S")]
 TANKS = [f"tank{number}.{name}" for number in range(1, 6) for name in SPECIES]
 # The order of the columns of plant_reference.npy.
 STATES = TANKS + [f"settler.layer{layer}.{name}" for name in ["TSS", *SOLUBLE] for layer in range(1, 11)]
+SENSORS = ["tank5.S_O", "tank5.S_NH", "tank2.S_NO"]
 TRUTH = {"mu_H": 5.0, "b_H": 0.22, "mu_A": 0.65, "K_NH": 0.7, "K_OA": 0.55}
 
 
@@ -100,6 +101,9 @@ def steady():
     state, seconds = cold_and_warm(lambda: uop.steady_state(plant, CONSTANT_INFLUENT), 20)
     worst = max(abs(state[name] / values[0] - 1) for name, values in reference().items())
     report("plant, steady state", **seconds, error=worst)
+    influent = dry_weather()
+    _, more = cold_and_warm(lambda: uop.simulate(plant, influent, state))
+    report("plant, steady state and simulate", **{name: seconds[name] + more[name] for name in seconds})
 
 
 def gradient():
@@ -134,21 +138,24 @@ def fitted(name, plant, sensors, method):
     result, cold = timed(lambda: uop.fit(plant, influent, observed, list(TRUTH), method=method))
     table = result.parameters
     report(
-        f"{name}, fit by {method}",
+        f"{name}, fit by {result.method}",
         cold_s=cold,
         worst_parameter=max(abs(table.estimate[name] / value - 1) for name, value in TRUTH.items()),
         covered=sum(int(table.low[name] < value < table.high[name]) for name, value in TRUTH.items()),
         converged=result.converged,
+        gap_to_the_solver=result.gap,
     )
 
 
 def fit():
-    fitted("plant", uop.bsm1(), ["tank5.S_O", "tank5.S_NH", "tank2.S_NO"], "solver")
+    fitted("plant", uop.bsm1(), SENSORS, "solver")
 
 
 def pinn(which="three"):
-    if which == "bsm1":
-        return fitted("plant", uop.bsm1(), ["tank5.S_O", "tank5.S_NH", "tank2.S_NO"], "pinn")
+    """On BSM1 it takes minutes, and several times longer with the default windows than with coarse ones."""
+    if which != "three":
+        method = {"bsm1": "pinn", "coarse": uop.PINN(uop.Windows(units=3, tolerance=1e-3))}[which]
+        return fitted("plant" + " on coarse windows" * (which == "coarse"), uop.bsm1(), SENSORS, method)
     plant = series(3, uop.IdealSettler(0.004))
     fitted("three tanks", plant, ["tank3.S_O", "tank3.S_NH", "tank1.S_NO"], "pinn")
 

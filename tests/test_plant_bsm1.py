@@ -87,6 +87,14 @@ def test_the_indices_of_a_steady_plant_are_those_worked_out_by_hand():
     assert uop.indices(plant, run, limits={"S_NH": 1})["S_NH.days_over"] == pytest.approx(2)
 
 
+@pytest.mark.parametrize("velocity", [100, 130, 160, 190])
+def test_an_overloaded_settler_has_a_steady_blanket(velocity):
+    plant, load = uop.bsm1().replace({"v0": velocity}), CONSTANT_INFLUENT | {"Q": 36000.0}
+    run = uop.simulate(plant, uop.examples.rain_influent(1).assign(**load))
+    assert run["settler.layer4.TSS"][0] > 500
+    np.testing.assert_allclose(run["effluent.TSS"], run["effluent.TSS"][0], rtol=1e-3)
+
+
 @pytest.mark.parametrize("seed", range(12))
 def test_the_steady_state_is_found_for_other_sludges_and_loads(seed):
     plant, random = uop.bsm1(control=seed % 2 == 1), np.random.default_rng(seed)

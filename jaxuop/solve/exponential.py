@@ -31,6 +31,8 @@ class Exponential(Stepper):
     tolerance: float = 3e-3
 
     error_order = 3
+    # Even at rest it takes hundreds of steps a day, and two rows may be years apart.
+    patience = 3_000_000
 
     def step(self, field: Field, elapsed: Scalar, state: Any, length: Scalar) -> tuple[Any, Any]:
         core: Any = field.model.core

@@ -16,7 +16,7 @@ from .system import InputVector, System, Values
 
 Columns = Float[Array, "columns states"]
 
-_MAX_STEPS = 600
+_MAX_STEPS = 900
 # Steps are counted in the time scale of the fastest state.
 _FIRST_LENGTH, _NEWTON_LENGTH, _LONGEST = 100.0, 1e8, 1e14
 _LARGEST_FALL = 0.8
@@ -25,7 +25,7 @@ _LARGEST_FALL = 0.8
 class _Search(NamedTuple):
     state: State
     length: Scalar
-    steps: Int[Array, ""] | int
+    steps: Int[Array, ""]
     settled: Bool[Array, ""] | bool
 
 
@@ -94,7 +94,9 @@ def _search(system: System, values: Values, inputs: InputVector) -> State:
         return slope, joined([fastest / search.length * jnp.eye(len(slope)) - columns, slope[None]])
 
     def judge(search: _Search, slope: State, change: State, scales: State) -> _Search:
-        moved, growth = _limited(search.state, slope, change, scales)
+        # Steps that leap to and fro over a kink are made shorter for a while, and so follow the dynamics.
+        caution = 2.0 ** (search.steps // 30 % 6).astype(change.dtype)
+        moved, growth = _limited(search.state, slope, change, scales, caution)
         small = abs(change) < jnp.finfo(change.dtype).eps ** 0.6 * (abs(search.state) + 1e-3 * scales)
         settled = small.all() & (search.length > _NEWTON_LENGTH)
         return _Search(moved, jnp.minimum(search.length * growth, _LONGEST), search.steps + 1, settled)
@@ -110,20 +112,22 @@ def _search(system: System, values: Values, inputs: InputVector) -> State:
         return ~search.settled & (search.steps < _MAX_STEPS)
 
     guess, scales = fused(begin)(values, inputs)
-    first = _Search(guess, jnp.asarray(_FIRST_LENGTH, guess.dtype), 0, False)
+    first = _Search(guess, jnp.asarray(_FIRST_LENGTH, guess.dtype), jnp.int32(0), False)
     state, *_, settled = jax.lax.while_loop(searching, advance, first)
     # What has washed out is gone, so that the parameters of its growth are seen to have no effect.
     return jnp.where(settled, jnp.where(abs(state) < 1e-20 * scales, 0, state), jnp.nan)
 
 
-def _limited(state: State, slope: State, change: State, scales: State) -> tuple[State, Array]:
+def _limited(
+    state: State, slope: State, change: State, scales: State, caution: Scalar
+) -> tuple[State, Array]:
     """The state after as much of a step as can be trusted, and the factor for the next step's length.
 
     Too long a step runs a growing state backwards, towards a root that the dynamics never reach: a negative
     one, or the washout of a biomass. Such a step is refused. One that only overshoots a fall is cut short.
     """
     size, falls = abs(state), change * state < 0
-    share = abs(change) / jnp.where(falls, size + 1e-3 * scales, 2 * (size + scales))
+    share = caution * abs(change) / jnp.where(falls, size + 1e-3 * scales, 2 * (size + scales))
     good = (share <= jnp.where(change * slope < 0, 1, 3)).all()
     limit = jnp.where(falls & (size > 1e-6 * scales), _LARGEST_FALL * size, jnp.inf)
     moved = jnp.where(good, state + jnp.clip(change, -limit, limit), state)

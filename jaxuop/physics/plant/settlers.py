@@ -15,6 +15,8 @@ from .units import Unit
 # Layers under the feed are equally thick at rest, so their fluxes tie. The derivative of the lower one's is
 # unstable, and this lets the upper one win the tie.
 _TIE_BREAK = 1 + 1e-6
+# As published, hindrance begins at X_t with a jump, on which a sludge blanket chatters and never rests.
+_BLANKET_EDGE = 0.01
 
 
 class IdealSettler(Unit):
@@ -50,7 +52,8 @@ class Settler(Unit):
         r_h: How thick sludge is hindered.
         r_p: How thin sludge is slowed, for want of flocs.
         f_ns: The fraction of the feed's solids that never settles.
-        X_t: The solids over which a layer above the feed hinders the one over it.
+        X_t: The solids over which a layer above the feed hinders the one over it. That sets in
+            gradually, over 1% of it.
         layers: How many layers it has.
         feed_layer: The layer that the feed enters, by default the middle one.
         ripples: Whether a thin layer holds back a thicker one above it, as published. That makes the layers
@@ -64,7 +67,7 @@ class Settler(Unit):
     r_h: Scalar = parameter(0.000576, "m3/g")
     r_p: Scalar = parameter(0.00286, "m3/g")
     f_ns: Scalar = parameter(0.00228, high=1.0)
-    X_t: Scalar = parameter(3000.0, "g/m3")
+    X_t: Scalar = parameter(3000.0, "g/m3", exclusive=True)
     layers: int = eqx.field(default=10, static=True)
     feed_layer: int | None = eqx.field(default=None, static=True)
     ripples: bool = eqx.field(default=True, static=True)
@@ -131,11 +134,10 @@ class Settler(Unit):
         velocity = self.v0 * (jnp.exp(-self.r_h * flocs) - jnp.exp(-self.r_p * flocs))
         velocity = jnp.where(velocity < self.v0_max, jnp.where(velocity > 0, velocity, 0), self.v0_max)
         flux = stored(sludge * velocity)
-        free = (self._below_feed[:-1] < 0) & (sludge[1:] <= self.X_t)
-        if not self.ripples:
-            free |= sludge[1:] < sludge[:-1]
-        passed = _TIE_BREAK * flux[1:]
-        return jnp.where(free | (flux[:-1] <= passed), flux[:-1], passed)
+        excess = flux[:-1] - _TIE_BREAK * flux[1:]
+        held = excess > 0 if self.ripples else (excess > 0) & (sludge[1:] >= sludge[:-1])
+        blanket = jnp.clip((sludge[1:] / self.X_t - 1) / _BLANKET_EDGE, 0, 1)
+        return flux[:-1] - jnp.where(held, excess, 0) * jnp.where(self._below_feed[:-1] < 0, blanket, 1)
 
     def pace(self, flow: Scalar) -> Scalar:
         return (flow / self.area + self.v0_max) * self.layers / self.height
