@@ -61,10 +61,8 @@ def main(*parts):
     fit = calibrate("ASM1", CASE["plant"](), CASE["UNKNOWN"], **CASE["KNOWN"])
     report("parameters", **{name: list(row) for name, row in fit.parameters.round(3).iterrows()})
     plausibility(fit, folder, today)
-    known = fit.states.to_frame(), inputs[LOGGED]
-    judge(
-        "ASM1, corrected", *measured(lambda: uop.learn.Correction().fit(*known, past.loc[2:]).predict(*known))
-    )
+    correction, cost = measured(lambda: uop.learn.Correction().fit(fit, inputs[LOGGED]))
+    judge("ASM1, corrected", correction.predict(inputs[LOGGED]), cost)
     logs = {"LSTM": inputs.filter(regex="Q_inf|Q_air|temp"), "LSTM, fewer inputs": inputs[LOGGED]}
     for name, log in logs.items():
         judge(name, *measured(lambda log=log: uop.learn.LSTM().fit(log, past).predict(log)))

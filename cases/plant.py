@@ -25,7 +25,7 @@ NEW = {"carbon": 1.5, "nitrogen": 1.3, "soluble": 0.4, "wet": 0.1, "zero": 0.5} 
 NEW |= {"kla3": 100, "kla4": 50, "kla5": 50, "power3": 0.8, "power4": 0.8, "power5": 0.8, "theta3": 1.024}
 UNKNOWN = [*NEW, "sewer.volume", "mu_A", "K_NH", "K_OA", "K_OH", "k_h", "eta_h"]
 KNOWN = {"priors": {"carbon": (1.3, 1.7), "nitrogen": (1.3, 1.6)}, "limits": {"NH4": (None, 9.9)}}
-SLUDGE = uop.ASM1(mu_A=0.4, K_NH=0.5, k_h=1.0, eta_h=0.4)
+SLUDGE = uop.ASM1(mu_A=0.7, b_A=0.1, K_NH=0.5, k_h=1.0, eta_h=0.4)
 
 
 def plant(kinetics=SLUDGE):
@@ -43,7 +43,7 @@ def records(folder=None):
     waves = {name: f(2 * np.pi * 24 * log.index / hours) for name, (f, hours) in WAVES.items()}
     inputs = log.filter(like="Q_").assign(**sewage, **waves, temperature=log["Temp"].ewm(halflife=24).mean())
     if not folder:
-        print("The data are simulated, with", truth := {"carbon": 1.3, "kla4": 45, "mu_A": 0.45})
+        print("The data are simulated, with", truth := {"carbon": 1.7, "kla4": 45, "mu_A": 0.8})
         log = uop.simulate(plant().replace(truth), inputs).to_frame()[list(PROBES)]
         log *= np.random.default_rng(0).normal(1, 0.05, log.shape)
     return inputs, log[list(PROBES)], round(0.7 * log.index[-1])
@@ -53,7 +53,7 @@ if __name__ == "__main__":
     inputs, sensors, today = records(*sys.argv[1:])
     fit = uop.fit(plant(), inputs, sensors.loc[:today], UNKNOWN, method="solver", **KNOWN)
     print(fit, fit.balances(), "From inputs alone:", fit.score(sensors.loc[today:]), sep="\n\n")
-    known = fit.states.to_frame(), inputs[["Q_inf", "Q_air_3", "Q_air_4", "Q_air_5"]]
-    correction = uop.learn.Correction().fit(*known, sensors.loc[2:today])
-    print("\nWith networks beside the model:", correction.score(*known, sensors.loc[today:]), sep="\n")
+    logged = inputs[["Q_inf", "Q_air_3", "Q_air_4", "Q_air_5"]]
+    correction = uop.learn.Correction().fit(fit, logged)
+    print("\nWith networks beside the model:", correction.score(logged, sensors.loc[today:]), sep="\n")
     print("\nTwo hours ahead:", fit.track(inputs.loc[today:], sensors.loc[today:], "2h"))

@@ -6,10 +6,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from jaxtyping import Float
 
 from ..data.columns import Table, columns_of
 from ..data.signals import Signals
 from ..physics.bed import Bed
+from ..physics.model import Model
 from ..report.scores import scores
 from ..solve.choice import stepper_for
 from ..solve.resolution import on_mesh, regridded
@@ -40,17 +42,24 @@ def score(fit: "Fit", observed: Table) -> pd.DataFrame:
     seen = gather(fit.model, [measured_columns(fit.model, observed)], [setup.clock], None, None)
     setup.signals.require_within(seen.times, "the observations", setup.clock)
     times, rows = np.unique(seen.times, return_inverse=True)
-    readings = resolved(setup, stepper_for(fit.model), times)[2]
-    for sensor in seen.sensors:
-        predicted = readings[rows[sensor.part], list(fit.model.measurables).index(sensor.name)]
+    readings = read_at(setup, times, seen.names)
+    for place, sensor in enumerate(seen.sensors):
+        predicted = readings[rows[sensor.part], place]
         ends = limits.get(sensor.name, sensor.limits)
         pairs[sensor.name] = seen.values[sensor.part].clip(*ends), predicted.clip(*ends)
     return scores(pairs)
 
 
-def fitted(fit: "Fit") -> Setup:
-    """The first experiment, with the calibrated model and its fitted start."""
-    return dataclasses.replace(fit.problem.experiments[0].setup.with_model(fit.model), given=fit.starts[0])
+def fitted(fit: "Fit", model: Model | None = None) -> Setup:
+    """The first experiment from its fitted start, with the calibrated model unless another is given."""
+    setup = fit.problem.experiments[0].setup.with_model(fit.model if model is None else model)
+    return dataclasses.replace(setup, given=fit.starts[0])
+
+
+def read_at(setup: Setup, times: Any, names: Sequence[str]) -> Float[np.ndarray, "times names"]:
+    """What the named sensors read in a run."""
+    places = list(map(list(setup.model.measurables).index, names))
+    return resolved(setup, stepper_for(setup.model), times)[2][:, places]
 
 
 def prepared(fit: "Fit", inputs: Table, start: Start, times: Any) -> Setup:

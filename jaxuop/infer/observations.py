@@ -6,7 +6,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float, Int
+import pandas as pd
+from jaxtyping import Bool, Float, Int
 
 from ..data.clock import Clock
 from ..data.columns import Column, Table, columns_of
@@ -59,6 +60,11 @@ class Observations:
     def per_sample(self, values: Sequence[Any]) -> Any:
         """One value for each sensor, repeated for its samples."""
         return np.repeat(values, [sensor.count for sensor in self.sensors], axis=0)
+
+    def table(self, kept: Bool[np.ndarray, " samples"]) -> pd.DataFrame:
+        """Some of the samples by time, with a column for each sensor. Repeats are averaged."""
+        keys = [self.times[kept], self.per_sample(self.names)[kept]]
+        return pd.Series(self.values[kept]).groupby(keys).mean().unstack().reindex(columns=self.names)
 
     @functools.cached_property
     def sizes(self) -> Samples:

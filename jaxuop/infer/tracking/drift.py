@@ -16,6 +16,8 @@ from .kalman import Move, Spreads, View, advanced, first_belief, updated
 # The prior on each spread is its first guess within this factor, as a standard deviation.
 _PRIOR = np.log(10)
 _STEPS = 25
+# A reading outside its band widens later ones by about this share, within these limits on the factor.
+_ADAPTATION, _WIDENINGS = 0.05, (0.2, 20.0)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,6 +30,7 @@ class Drift:
         wander: Of a fitted parameter, as a share of its size, or of a sensor's bias. Each is a pair, with
             the time in which a departure fades.
         widening: The factor on each sensor's forecast band that made it hold 95% of the fit's own record.
+            It adapts as forecasts come due.
         widened_for: The horizon and the `hold` of those forecasts. For others the factors are found anew.
     """
 
@@ -86,6 +89,25 @@ def likeliest(first: Spreads, start: Any, sizes: Any, record: tuple[Move, View, 
     bounds, options = [(-3 * _PRIOR / unit, 3 * _PRIOR / unit)] * len(blank), {"maxfun": _STEPS, "ftol": 1e-5}
     found = scipy.optimize.minimize(cost, blank, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
     return _scaled(first, np.exp(unit * found.x))
+
+
+def adapted(first: float, excess: Any, known: Any) -> Any:
+    """The widening of each forecast's band, and of the next. It settles where one reading in 20 misses.
+
+    Args:
+        first: The widening before any forecast has come due.
+        excess: Each forecast's error over its unwidened band. NaN where there is no reading.
+        known: How many forecasts had come due when each was made.
+    """
+    factors, factor, judged = [], first, 0
+    for due in [*known, len(excess)]:
+        for place in range(judged, due):
+            if not np.isnan(excess[place]):
+                missed = excess[place] > factors[place]
+                factor = np.clip(factor * np.exp(_ADAPTATION * (missed - 0.05)), *_WIDENINGS)
+        factors.append(factor)
+        judged = due
+    return np.array(factors)
 
 
 def _scaled(first: Spreads, factors: Any) -> Spreads:

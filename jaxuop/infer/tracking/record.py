@@ -11,10 +11,11 @@ import pandas as pd
 from jaxtyping import Bool, Float
 
 from ...data.signals import Pieces
+from ...physics.bed import Bed
 from ...solve.setup import Setup
 from ...solve.simulate import require_start
 from ..observations import Observations
-from .drift import Drift
+from .drift import Drift, adapted
 from .kalman import Belief, Dynamics, Move, Spreads, View, advanced, first_belief, updated
 from .result import Track, banded, scored
 
@@ -51,7 +52,8 @@ class Record:
         )
         free = [member.is_reported and not member.states for member in unknowns.members]
         return Dynamics(
-            self.setup.with_model(self.fit.model),
+            # A bed's new run may lie on another mesh than the fit's.
+            self.setup.with_model(self.fit.model) if isinstance(self.fit.model.core, Bed) else self.setup,
             problem.experiments[0].opening,
             unknowns,
             posterior.point[own],
@@ -92,9 +94,9 @@ class Record:
         """The readings by time, with a column for each of the fit's sensors."""
         readings, sensors = self.readings, self.labels[2]
         since = -np.inf if self.beginning is None else self.beginning[0]
-        kept = (readings.experiment == 0) & (readings.times >= since)
-        keys = [readings.times[kept], readings.per_sample(readings.names)[kept]]
-        table = pd.Series(readings.values[kept]).groupby(keys).mean().unstack().reindex(columns=sensors)
+        table = readings.table((readings.experiment == 0) & (readings.times >= since)).reindex(
+            columns=sensors
+        )
         return table.clip(*self.limits[:, : len(sensors)], axis=1)
 
     @functools.cached_property
@@ -187,10 +189,17 @@ class Record:
         states = self._states(*np.stack(present, axis=1))
         estimate, variance = np.reshape(ahead, (-1, 2, len(self.names))).transpose(1, 0, 2)
         variance[:, : len(spreads.noise)] += spreads.noise**2
-        reach = _QUANTILE * np.sqrt(variance) * [drift.widening.get(name, 1.0) for name in self.names]
-        bands = np.clip([estimate.clip(*self.limits) + side * reach for side in (0, -1, 1)], *self.limits)
+        reach, due = _QUANTILE * np.sqrt(variance), self._snapped(times[issued] + self.horizon)
+        estimate, widening = estimate.clip(*self.limits), dict(drift.widening)
+        for name in widening.keys() & set(self.table):
+            place = self.names.index(name)
+            excess = abs(self.table[name].reindex(due).to_numpy() - estimate[:, place]) / reach[:, place]
+            factors = adapted(widening[name], excess, np.searchsorted(due, times[issued], "right"))
+            reach[:, place], widening[name] = reach[:, place] * factors[:-1], float(factors[-1])
+        drift = dataclasses.replace(drift, widening=widening)
+        bands = np.clip([estimate + side * reach for side in (0, -1, 1)], *self.limits)
         bands[1] = np.where((estimate >= 0) & self.positive, bands[1].clip(0), bands[1])
-        forecast = banded(bands, self._snapped(times[issued] + self.horizon), self.names)
+        forecast = banded(bands, due, self.names)
         scores = scored(forecast, self.table, self.table.ffill().iloc[issued])
         dated = (
             table.set_axis(self.setup.clock.index(table.index.to_numpy()))
