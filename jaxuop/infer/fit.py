@@ -2,31 +2,25 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
-
-import numpy as np
 
 from ..data.columns import Table
 from ..data.names import suggest
-from ..physics.bed import Bed
 from ..physics.bed_mesh import Mesh
 from ..physics.model import Model
 from ..solve.choice import stepper_for
 from ..solve.cores import serial_algebra
 from ..solve.resolution import on_mesh
 from ..solve.setup import Start
-from ..solve.simulate import SimulationError, integrate
-from .checks import failures, network_gap
+from .conclusion import conclude
 from .estimate import Estimator, has_effect
 from .flexibility import best_width, with_width
 from .methods import PINN, Solver
 from .pinn.curriculum import train
-from .pinn.mlp import MLP
-from .posterior import Posterior
 from .problem import Problem, pose
 from .progress import Progress
-from .referee import Referee
+from .referee import other_basins, relative_misfit
 from .result import Fit
 from .sensitivities import Integrator
 from .training import Trained
@@ -86,109 +80,61 @@ def fit(
     if starts is not None and starts < 1:
         raise ValueError(f"`starts` is {starts}, but must be at least 1.")
     settings = {"noise": noise, "limits": limits, "bounds": bounds, "priors": priors}
-    run: Any = train if isinstance(method, PINN) else _solve
-    posed = functools.partial(
-        pose,
-        inputs=inputs,
-        observed=observed,
-        unknown=unknown,
-        start=start,
-        times=times,
-        origin=origin,
-        settings=settings,
-    )
+
+    def posed(model: Model) -> Problem:
+        return pose(model, inputs, observed, unknown, start, times, origin, settings)
+
     problem = posed(model)
     with serial_algebra(), Progress(problem.unknowns, progress) as recorder:
+        return _Course(method, recorder, seed, lambda mesh: posed(on_mesh(model, mesh))).run(problem, starts)
 
-        def resume(problem: Problem, trained: Trained) -> Trained:
-            again = run(problem, method, recorder, 1, seed, trained.estimate.point)
-            return again._replace(starts=trained.starts, felt_at_first=trained.felt_at_first)
 
-        trained = run(problem, method, recorder, starts, seed, problem.unknowns.first)
-        width = 1.0
-        # A network's prior was a guess too. The search goes on with the one that the data support.
+@dataclasses.dataclass
+class _Course:
+    """A search, and its resumptions where a choice made for the first guess does not suit the estimate."""
+
+    method: PINN | Solver
+    progress: Progress
+    seed: int
+    posed_on: Callable[[Mesh], Problem]
+    width: float = 1.0
+    """Of the prior on a neural rate's weights."""
+
+    def run(self, problem: Problem, starts: int | None) -> Fit:
+        trained = self.search(problem, problem.unknowns.first, starts)
         for _ in range(_REFINEMENTS):
-            if (better := best_width(problem, trained.estimate)) == width:
+            if (better := best_width(problem, trained.estimate)) == self.width:
                 break
-            width, problem = better, with_width(problem, better)
-            trained = resume(problem, trained)
-        result, mesh = _conclude(problem, method, trained, recorder)
-        # A bed's mesh suited the first guess. If the estimate needs a finer one, the search goes on with it.
+            self.width, problem = better, with_width(problem, better)
+            trained = self.resume(problem, trained, trained.estimate.point)
+        result, trained = self.on_a_fine_mesh(problem, trained)
+        for point in other_basins(result.problem, trained.estimate, result.posterior) if starts != 1 else ():
+            rival = self.resume(result.problem, trained, point)
+            if relative_misfit(problem, rival.estimate) < 0.5 * relative_misfit(problem, trained.estimate):
+                return self.on_a_fine_mesh(result.problem, rival)[0]
+        return result
+
+    def search(self, problem: Problem, point: Point, starts: int | None) -> Trained:
+        if isinstance(self.method, PINN):
+            return train(problem, self.method, self.progress, starts, self.seed, point)
+        self.progress.stage = "solver"
+        stepper = stepper_for(problem.experiments[0].model, self.method.solver, self.method.tolerance)
+        evaluate = problem.evaluator(functools.partial(Integrator, stepper))
+        felt = has_effect(problem, evaluate(point)[1])
+        estimator = Estimator(problem, evaluate, self.progress, self.method.steps)
+        return Trained(*estimator.search(point, starts, self.seed), felt, None)
+
+    def resume(self, problem: Problem, trained: Trained, point: Point) -> Trained:
+        again = self.search(problem, point, 1)
+        return again._replace(starts=trained.starts, felt_at_first=trained.felt_at_first)
+
+    def on_a_fine_mesh(self, problem: Problem, trained: Trained) -> tuple[Fit, Trained]:
+        """The fit. While a bed's mesh biases it, the search goes on with a finer one."""
+        result, mesh = conclude(problem, self.method, trained, self.progress)
         for _ in range(_REFINEMENTS):
             if mesh is None:
                 break
-            problem = with_width(posed(on_mesh(model, mesh)), width)
-            trained = resume(problem, trained)
-            result, mesh = _conclude(problem, method, trained, recorder)
-    return result
-
-
-def _solve(
-    problem: Problem, method: Solver, progress: Progress, starts: int | None, seed: int, point: Point
-) -> Trained:
-    progress.stage = "solver"
-    stepper = stepper_for(problem.experiments[0].model, method.solver, method.tolerance)
-    estimator = Estimator(
-        problem, problem.evaluator(functools.partial(Integrator, stepper)), progress, method.steps
-    )
-    first = estimator.evaluate(point)
-    return Trained(*estimator.search(point, starts, seed), has_effect(problem, first[1]), None)
-
-
-def _conclude(
-    problem: Problem, method: PINN | Solver, trained: Trained, progress: Progress
-) -> tuple[Fit, Mesh | None]:
-    """Judge the estimate, and check a network's states against the solver's.
-
-    Also returns the mesh that a bed needs at the estimate, if its own was too coarse.
-    """
-    effective = trained.felt_at_first | has_effect(problem, trained.estimate.evaluation[1])
-    point = np.where(effective, trained.estimate.point, problem.unknowns.first)
-    posterior = Posterior.of(problem, trained.estimate._replace(point=point), effective)
-    model, runs, gaps, starts, unsolved = problem.model_at(point), [], [], [], []
-    solver = (method.solver, method.tolerance) if isinstance(method, Solver) else ()
-    referee = Referee(problem, trained.estimate) if isinstance(model.core, Bed) else None
-    # A bed's network is more accurate than the solver is by default.
-    stepper = stepper_for(model, *solver or (None, 1e-6 if referee else None))
-    for place, experiment in enumerate(problem.experiments):
-        launch = experiment.launch(problem.unknowns, point)
-        starts.append(dict(zip(model.states, launch.start.tolist(), strict=True)))
-        own = experiment.setup.system.model(launch.values) if referee else model
-        setup = dataclasses.replace(experiment.setup, model=own, values=launch.values, given=starts[-1])
-        # The check covers the observed span too, whatever times the user asked for.
-        times = np.append(
-            setup.times, np.unique(problem.observations.times[problem.observations.experiment == place])
-        )
-        try:
-            solve = functools.partial(referee.solve, place) if referee else integrate
-            states, readings = solve(setup, stepper, times)
-        except SimulationError as error:
-            unsolved.append(str(error))
-            states, readings = (
-                np.full((len(times), len(names)), np.nan) for names in (model.states, model.measurables)
-            )
-        if trained.network is not None:
-            solved, (states, readings) = states, trained.network(place, launch, times)
-            gaps.append(network_gap(states, solved, launch.scales))
-        readings = readings[: len(setup.times)]
-        runs.append(setup.result(readings, np.isfinite(readings).all(), states[: len(setup.times)]))
-    gap = float(np.max(gaps)) if gaps else None
-    mesh = referee.verdict(posterior, gap) if referee and not unsolved else None
-    if isinstance(method, PINN) and isinstance(method.network, MLP):
-        mesh = None  # It has none, and would gain nothing by training again.
-    posterior = referee.widened(posterior) if referee else posterior
-    result = Fit(
-        method="pinn" if isinstance(method, PINN) else "solver",
-        model=model,
-        parameters=posterior.table(),
-        runs=tuple(runs),
-        starts=tuple(starts),
-        failures=(*unsolved, *failures(problem, trained.estimate, posterior, gap)),
-        gap=gap,
-        history=progress.history(),
-        tally=trained.starts,
-        problem=problem,
-        posterior=posterior,
-        predicted=trained.estimate.evaluation[0],
-    )
-    return result, mesh
+            problem = with_width(self.posed_on(mesh), self.width)
+            trained = self.resume(problem, trained, trained.estimate.point)
+            result, mesh = conclude(problem, self.method, trained, self.progress)
+        return result, trained

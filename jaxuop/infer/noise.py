@@ -82,7 +82,8 @@ def relearn(noise: Noise, observations: Observations, predicted: Samples, alike:
         values = residual[own] / sensor.size
         astray[place] = astray[place] and _is_astray(values)
         if len(own) and abs(values).max() > FLOOR:
-            trust[own] = _trust(values, 2.0 if astray[place] else FLOOR)
+            leeway = _timing(predicted[sensor.part])[own - sensor.first] / noise.shape[own] / sensor.size
+            trust[own] = _trust(values, np.maximum(leeway, 2.0 if astray[place] else FLOOR))
             powers[place] = trust[own] @ values**2
             correlations[place] = lag_one_correlation(values * trust[own])
         counts[place] = (trust * noise.counted * (observations.censored == 0))[sensor.part].sum()
@@ -130,7 +131,8 @@ def set_aside(noise: Noise, observations: Observations, predicted: Samples) -> N
     for sensor, astray in zip(observations.sensors, noise.astray, strict=True):
         own = sensor.first + np.flatnonzero(counted[sensor.part])
         if len(own) >= _FEW:
-            spread = max(_spread(residual[own]), 1e-3 * sensor.size)
+            leeway = _timing(predicted[sensor.part])[own - sensor.first] / noise.shape[own]
+            spread = np.maximum(leeway, max(_spread(residual[own]), 1e-3 * sensor.size))
             gross = own[residual[own] > 2 * _OUTLIER * spread]
             # A model that is astray misses real peaks, so only a reading far past all its own is a fault.
             gross = gross[abs(observations.values[gross]) >= 2 * astray * abs(predicted[own]).max()]
@@ -166,12 +168,18 @@ def _is_astray(shares: Samples) -> bool:
     return lag_one_correlation(shares.clip(-_OUTLIER * spread, _OUTLIER * spread)) > _LASTING
 
 
-def _trust(residual: Samples, least_spread: float) -> Samples:
+def _timing(predicted: Samples) -> Samples:
+    """How far a lag of a tenth of a sample moves each reading. On a front, such a miss is no outlier."""
+    steps = np.pad(abs(np.diff(predicted)), 1)
+    return 0.1 * np.maximum(steps[:-1], steps[1:])
+
+
+def _trust(residual: Samples, least_spread: Samples) -> Samples:
     """Distrust what stands out from its neighbours. A misfit that lasts is the model's, and must count."""
     if len(residual) < _FEW:
         return np.ones(len(residual))
-    spread = max(_spread(residual), least_spread)
-    if abs(residual).max() < 0.6 * _OUTLIER * spread:
+    spread = np.maximum(_spread(residual), least_spread)
+    if (abs(residual) < 0.6 * _OUTLIER * spread).all():
         return np.ones(len(residual))
     spike = abs(residual - scipy.ndimage.median_filter(residual, 7, mode="mirror"))
     nearby = 1.5 * scipy.ndimage.median_filter(spike, 15, mode="mirror")

@@ -83,6 +83,9 @@ class Model(Parametrised):
     def check_inputs(self, inputs: Mapping[str, Any]) -> None:
         """Refuse inputs that it cannot run on. Each is given over the whole span, as an array."""
 
+    def obstacle(self, state: State, inputs: Inputs) -> str | None:
+        """Why a run cannot go on from this state, if the model itself can tell."""
+
     def prepared(self) -> "Model":
         """The same model, with what depends on its parameters alone worked out before a loop of steps."""
         return self

@@ -45,7 +45,10 @@ def _trajectory_jvp(marcher: Marcher, primals: tuple, tangents: tuple) -> tuple[
 
 
 def _forward(marcher: Marcher, values: Values, scales: State, pieces: Pieces, start: State) -> States:
-    cursor, states = marcher.run(values, scales, pieces, len(pieces.length), Cursor.at(start))
+    if jax.default_backend() == "cpu":
+        cursor, states = marcher.run(values, scales, pieces, len(pieces.length), Cursor.at(start))
+    else:
+        cursor, states = marcher.run_in_step(values, scales, pieces, Cursor.at(start))
     return states * jnp.where(cursor.status == Status.OK.value, 1.0, jnp.nan)
 
 

@@ -122,6 +122,22 @@ class Marcher:
         states = jnp.zeros((len(pieces.length), len(scales)))
         return jax.lax.while_loop(lambda carry: unfinished(carry[0], count), body, (cursor, states))
 
+    def run_in_step(
+        self, values: Values, scales: State, pieces: Pieces, cursor: Cursor
+    ) -> tuple[Cursor, Float[Array, "pieces states"]]:
+        """As `run`, piece by piece. Under `vmap`, `run` would copy all its states at every step."""
+        arrays, build = self.prepare(values)
+
+        def cross(cursor: Cursor, piece: Array) -> tuple[Cursor, State]:
+            cursor = jax.lax.while_loop(
+                lambda cursor: unfinished(cursor, piece + 1),
+                lambda cursor: self.advance(build(arrays), scales, pieces, cursor)[0],
+                cursor,
+            )
+            return cursor, cursor.state
+
+        return jax.lax.scan(cross, cursor, jnp.arange(len(pieces.length)))
+
     def run_with_tangents(
         self, values: Values, scales: State, pieces: Pieces, count: Any, cursor: Cursor, tangents: Tangents
     ) -> tuple[Cursor, Float[Array, "pieces states"], Float[Array, "pieces directions states"]]:

@@ -256,8 +256,11 @@ def _diagnose(setup: Setup, cursor: Cursor, time: float, scales: State) -> str:
     where = f"The simulation stopped at {setup.clock.show(time)}"
     if cursor.status == Status.TOO_STIFF:
         return f"{where}: the model changes too fast to follow. Check for a rate in the wrong unit."
-    inputs = setup.signals.pieces(np.array([time]))[0].final[-1]
-    slope = np.asarray(setup.model.rate(jnp.asarray(cursor.state), setup.system.named(inputs)))
+    state = jnp.asarray(cursor.state)
+    inputs = setup.system.named(setup.signals.pieces(np.array([time]))[0].final[-1])
+    if obstacle := setup.model.core.obstacle(state, setup.model.core_inputs(inputs)):
+        return f"{where}: {obstacle}"
+    slope = np.asarray(setup.model.rate(state, inputs))
     worst = int(np.argmax(np.nan_to_num(abs(slope) / np.asarray(scales), nan=np.inf)))
     name, value = list(setup.model.states)[worst], cursor.state[worst]
     if abs(value) > 1e3 * scales[worst]:
