@@ -77,6 +77,16 @@ class Kinetics(Parametrised):
                     made[name] = made[name] + coefficient * rates[process]
         return made
 
+    def feedback(self, c: Concentrations, name: str) -> Scalar:
+        """The derivative of a species' net rate by its own concentration."""
+        yields = {process: row[name] for process, row in self.stoichiometry().items() if name in row}
+
+        def made(own: Scalar) -> Scalar:
+            rates = self.rates({**c, name: own})
+            return sum(coefficient * rates[process] for process, coefficient in yields.items())
+
+        return jax.jvp(made, (c[name],), (1.0,))[1] if yields else 0.0
+
     def matrix(self) -> pd.DataFrame:
         """The Petersen matrix: a row for each process, a column for each species."""
         table = pd.DataFrame.from_dict(self.stoichiometry(), orient="index", dtype=float)

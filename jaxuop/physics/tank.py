@@ -116,12 +116,12 @@ class Tank(Model):
 
     def relaxation(self, state: State, inputs: Inputs) -> State:
         """How fast each dissolved species returns by itself after a nudge, through reaction and aeration."""
-        c, still = self._named(state), {**inputs, "Q": 0.0}
-
-        def slope(name: str) -> Scalar:
-            return jax.jvp(lambda x: self.change(c | {name: x}, still)[name], (c[name],), (1.0,))[1]
-
-        return jnp.stack([0.0 if name in self.kinetics.particulates else -slope(name) for name in c])
+        c, kinetics = self._named(state), self._at(inputs.get("temperature"))[0]
+        found = {name: 0.0 if name in kinetics.particulates else -kinetics.feedback(c, name) for name in c}
+        if self._aerated:
+            gas = kinetics.oxygen
+            found[gas] = found[gas] + inputs.get("kla", self.kla) if self.oxygen is None else 1.0
+        return jnp.stack(list(found.values()))
 
     def measure(self, state: State, inputs: Inputs) -> dict[str, Scalar]:
         c = super().measure(state, inputs)
