@@ -64,7 +64,8 @@ class Reactions(Kinetics):
         for name, value in (parameters or {}).items():
             Range(low=-float("inf")).check(name, value)
         self.coefficients = {name: 1.0 * value for name, value in (parameters or {}).items()}
-        self.species, self.oxygen, self.laws = _names(species), oxygen, tuple(rates.items())
+        self.species, self.oxygen = _names(species), oxygen  # pyright: ignore[reportIncompatibleVariableOverride]
+        self.laws = tuple(rates.items())
         self.tables = (_rows(stoichiometry), _rows(composition), _rows(totals))
         self._check_names()
         sinking = (
@@ -87,7 +88,7 @@ class Reactions(Kinetics):
         self.check()
 
     biomass = property(lambda self: self.traits[0])  # pyright: ignore[reportAssignmentType]
-    particulates = property(lambda self: self.traits[1])  # pyright: ignore[reportAssignmentType]
+    particulates = property(lambda self: self.traits[1])  # pyright: ignore[reportIncompatibleMethodOverride]
     units = property(lambda self: dict(self.traits[2]))  # pyright: ignore[reportAssignmentType]
     theta = property(lambda self: dict(self.traits[3]))  # pyright: ignore[reportAssignmentType]
 

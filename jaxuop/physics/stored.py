@@ -5,8 +5,10 @@ vectorise an expression that holds a concatenation. It drops `optimization_barri
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import jax
+import jax.core
 import jax.extend.core
 import jax.numpy as jnp
 from jax.experimental.xla_metadata import set_xla_metadata
@@ -24,7 +26,7 @@ def joined(parts: Sequence[Array]) -> Array:
     return stored(jnp.concatenate([stored(part) for part in parts]))
 
 
-def _behind_a_call(array: Array) -> Array:
+def _behind_a_call(array: Array) -> Any:
     return set_xla_metadata(jax.jit(jnp.copy)(array), inlineable="false") if array.size > 1 else array
 
 

@@ -87,9 +87,9 @@ class Members:
     def setup(self, place: int, like: Setup | None = None) -> Setup | str:
         """A member's setup, or why it has none. Inputs that it shares with `like` are not read again."""
         try:
-            model, inputs, *rest = self.arguments(place)
+            model, inputs, start, times = self.arguments(place)
             if like is None or inputs is not self.inputs or isinstance(model.core, Bed):
-                setup = Setup.of(model, inputs, *rest, self.origin)
+                setup = Setup.of(model, inputs, start, times, self.origin)
             else:
                 setup = like.with_model(model)
             setup.is_steady  # noqa: B018

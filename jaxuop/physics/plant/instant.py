@@ -61,7 +61,9 @@ class Instant:
     def relaxation(self) -> tuple[State, Scalar]:
         """As `Plant.relaxation`."""
         rates = [self._of_tanks("relaxation")]
-        paces = [(self._flows_through(bank) / bank.tanks.volume).max() for bank in self.plant.banks]
+        paces: list[Scalar] = [
+            (self._flows_through(bank) / bank.tanks.volume).max() for bank in self.plant.banks
+        ]
         for name, part in self.parts.items():
             unit = self.plant.units[name]
             rates.append(jnp.zeros_like(part) if isinstance(unit, Unit) else unit.relaxation())
@@ -71,7 +73,7 @@ class Instant:
     def readings(self) -> list[Array]:
         """Everything that a sensor could read, in a few vectors that follow `Plant.measurables`."""
         plant, kinetics = self.plant, self.kinetics
-        blocks = [self.state]
+        blocks: list[Any] = [self.state]
         for bank in plant.banks:
             measured = self._each(bank, "measure")
             extras = [key for key in bank.tanks.measurables if key not in kinetics.species]

@@ -1,5 +1,7 @@
 """Secondary settlers. Nothing reacts in them, and every particulate species settles alike."""
 
+from typing import Any
+
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
@@ -95,7 +97,7 @@ class Settler(Unit):
         layers = [f"layer{number + 1}" for number in range(self.layers)]
         units = {name: kinetics.unit(name) for name in kinetics.species if name not in kinetics.particulates}
         solubles = {f"{layer}.{name}": unit for layer in layers for name, unit in units.items()}
-        return {f"{layer}.TSS": "g/m3" for layer in layers} | solubles
+        return {**{f"{layer}.TSS": "g/m3" for layer in layers}, **solubles}
 
     def outflows(self, kinetics: Kinetics, state: State, feed: Stream, drawn: Scalar) -> dict[str, Water]:
         fed, particles = solids(kinetics, feed.water), settles(kinetics)
@@ -117,7 +119,7 @@ class Settler(Unit):
         fed = solids(kinetics, feed.water)
         per_layer = self.layers / self.volume
         rising, sinking = (feed.flow - drawn) * per_layer, drawn * per_layer
-        exchange = rising * (self._below_feed <= 0) + sinking * (self._below_feed >= 0)
+        exchange: Any = rising * (self._below_feed <= 0) + sinking * (self._below_feed >= 0)
         settling = self._settling(sludge, fed) * (self.layers / self.height)
         thickening = jnp.pad(settling, (1, 0)) - jnp.pad(settling, (0, 1))
         carried = exchange[:, None] * (self._upstream(solubles, _solubles(kinetics, feed.water)) - solubles)

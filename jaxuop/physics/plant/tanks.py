@@ -39,7 +39,7 @@ class Bank(eqx.Module):
             if f"{name}.kla" in settings:
                 kla = jnp.where(np.arange(len(self.names)) == place, settings[f"{name}.kla"], kla)
 
-        def call(tank: Tank, state: Array, feed: Array, flow: Array, kla: Array) -> Any:
+        def call(tank: Tank, state: Array, feed: Array, flow: Array, kla: Any) -> Any:
             fed = {f"{name}_in": value for name, value in zip(tank.states, jnp.unstack(feed), strict=True)}
             return getattr(tank, method)(state, fed | shared | {"Q": flow, "kla": kla})
 
