@@ -123,10 +123,18 @@ def test_a_tank_with_held_oxygen_reports_the_air_that_it_takes():
 
 def test_a_schedule_repeats_its_phases_with_jumps():
     air = uop.schedule([(1, 240), (0.5, 0)], over=2.75)
-    assert air.index.tolist() == [0, 1, 1, 1.5, 1.5, 2.5, 2.5, 2.75]
-    assert air.tolist() == [240, 240, 0, 0, 240, 240, 0, 0]
+    assert air.index[air.index.duplicated()].tolist() == [1, 1.5, 2.5] and air.index[-1] == 2.75
+    assert np.interp([0, 0.99, 1.01, 1.49, 1.51, 2.6], air.index, air).tolist() == [240, 240, 0, 0, 240, 0]
+    rows = pd.Series(0, np.round(np.arange(97) / 96, 9))
+    air = uop.schedule([(1 / 24, 240), (0.5 / 24, 0)], rows)
+    assert air.index[air.index.duplicated()].isin(rows.index).all()
     days = pd.Series(0, pd.date_range("2024-03-01", periods=2, tz="UTC"))
-    assert uop.schedule([(0.25, 1), (0.75, 0)], days).index[1] == pd.Timestamp("2024-03-01 06:00", tz="UTC")
+    assert uop.schedule([(0.25, 1), (0.75, 0)], days).index[2] == pd.Timestamp("2024-03-01 06:00", tz="UTC")
+
+
+def test_the_mean_of_a_scheduled_setting_holds_with_no_other_rows():
+    run = uop.simulate(small_plant(), FEED | {"second.kla": uop.schedule([(0.2, 120), (0.05, 0)], 1)})
+    assert np.trapezoid(run["second.kla"], run.t) == pytest.approx(96, rel=1e-3)
 
 
 def test_a_plant_is_drawn_with_every_unit():

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 _MOST_SWITCHES = 1_000_000
+_NOTICE = 1e-3
 
 
 def schedule(phases: Sequence[tuple[float, float]], over: Any) -> pd.Series:
@@ -32,6 +33,10 @@ def schedule(phases: Sequence[tuple[float, float]], over: Any) -> pd.Series:
         )
     begins = (np.arange(cycles)[:, None] * durations.sum() + np.cumsum(durations) - durations).ravel()
     begins = begins[begins < span * (1 - 1e-12)]
-    switches = pd.Index(np.repeat(begins, 2)[1:] * unit + first)
-    times = switches.append(pd.Index([last])).rename(index.name)
-    return pd.Series(np.repeat(np.resize(values, len(begins)), 2), times)
+    # A run shows the value after a jump. With a row just before it, its plots and means see both sides.
+    offsets = (begins[1:, None] - np.array([_NOTICE * durations.min(), 0, 0])).ravel()
+    switches, rows = pd.Index(offsets * unit + first), index.unique().sort_values()
+    # A switch that differs from a row only by rounding is on that row.
+    near = rows.get_indexer(switches, "nearest", tolerance=_NOTICE / 100 * durations.min() * unit)
+    times = pd.Index([first]).append([switches.where(near < 0, rows[near]), pd.Index([last])])
+    return pd.Series(np.repeat(np.resize(values, len(begins)), 3)[:-1], times.rename(index.name))

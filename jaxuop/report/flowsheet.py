@@ -113,5 +113,5 @@ def _caption(plant: Plant, name: str) -> tuple[str, str]:
         case Splitter():
             return f"{name}\n{shown('fraction', 'aside')}", "#fbeed3"
         case PI():
-            return f"{name}\nPI to {shown('setpoint', '')}", "#eeeeee"
+            return f"{name}\nPI, setpoint {shown('setpoint', '')}", "#eeeeee"
     return name, "white"
