@@ -86,6 +86,28 @@ def test_tracking_sets_out_from_the_fitted_state(fit):
     assert first == pytest.approx(fit.states["Y"][600], rel=1e-4)
 
 
+def test_readings_one_at_a_time_give_what_all_at_once_do(fit):
+    drift = Drift({"Y": NOISE}, {"Y": WALK}, {"k": (0.2, 0.5), "Y": (0.1, 1.0)})
+    whole, track = tracked(fit, NEW.iloc[:12], drift=drift), tracked(fit, NEW.iloc[:9], drift=drift)
+    for row in (9, 10, 11):
+        track = fit.track(INPUTS.iloc[599 + row :], NEW.iloc[[row]], 3 * STEP, start=track)
+    np.testing.assert_allclose(track.states, whole.states.tail(1), rtol=1e-6)
+    np.testing.assert_allclose(track.forecast, whole.forecast.tail(1), rtol=1e-6)
+    with pytest.raises(ValueError, match="No reading is later"):
+        tracked(fit, NEW.iloc[:12], start=track)
+
+
+def test_dates_serve_as_times():
+    inputs, readings = (
+        table.set_axis(pd.Timestamp("2024-05-01") + pd.to_timedelta(np.arange(len(T)), "h")).iloc[:90]
+        for table in (INPUTS, READINGS)
+    )
+    fit = uop.fit(decay_tank(), inputs, readings.iloc[:60], "k", method="solver")
+    first = fit.track(inputs.iloc[60:], readings.iloc[60:70], "2h", drift=TRUE_DRIFT)
+    second = fit.track(inputs.iloc[65:], readings.iloc[65:80], "2h", start=first)
+    assert list(second.forecast.index) == list(inputs.index[72:82])
+
+
 def test_a_fault_code_barely_moves_the_state(fit):
     readings = NEW.copy()
     readings.iloc[30] = 9999.0

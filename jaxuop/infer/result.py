@@ -112,7 +112,7 @@ class Fit:
         inputs: Table,
         observed: Table,
         horizon: Any = None,
-        start: Start = None,
+        start: Start | tracking.Track = None,
         *,
         names: str | Sequence[str] = (),
         hold: bool = False,
@@ -124,7 +124,7 @@ class Fit:
             inputs: As for `predict`.
             observed: New readings of the fit's sensors. NaN is a gap.
             horizon: How far ahead to forecast, as a number or a text such as `"2h"`. By default one reading.
-            start: As for `predict`.
+            start: As for `predict`, or an earlier result, from whose last reading the filter goes on.
             names: What to forecast beside the sensors.
             hold: Whether each forecast holds the inputs as they were when it was made. If not, it knows them.
             drift: How far the unit strays from its model. By default it is learned from the fit's own record.

@@ -37,7 +37,7 @@ def track(
     inputs: Table,
     observed: Table,
     horizon: Any,
-    start: Start,
+    start: Start | Track,
     names: str | Sequence[str],
     hold: bool,
     drift: Drift | None,
@@ -50,6 +50,10 @@ def track(
         )
     if not fit.converged:
         raise ValueError(f"A fit that failed its checks cannot be tracked. {' '.join(fit.failures)}")
+    earlier = start if isinstance(start, Track) else None
+    if isinstance(start, Track):
+        # The earlier belief is the start. These only set the sizes against which errors are judged.
+        drift, start = drift or start.drift, {name: abs(value) for name, value in start.start.items()}
     setup, sensors = prepared(fit, inputs, start, None), fit.problem.observations.names
     readings = gather(fit.model, [measured_columns(fit.model, observed)], [setup.clock], None, None)
     for name in set(readings.names) - set(sensors):
@@ -59,12 +63,21 @@ def track(
     setup.signals.require_within(readings.times, "the observations", setup.clock)
     further = map(fit.states.find, [names] if isinstance(names, str) else names)
     record = Record(fit, setup, readings, tuple(dict.fromkeys([*sensors, *further])), hold)
+    record = record if earlier is None else _continuing(record, earlier)
     record = dataclasses.replace(record, horizon=_duration(horizon, record))
     if drift is None:
         drift = _widened(_learned(history := _history(record)), history)
     elif drift.widened_for and not np.allclose(drift.widened_for, (record.horizon, hold)):
         drift = _widened(drift, _history(record))
     return record.track(drift)
+
+
+def _continuing(record: Record, earlier: Track) -> Record:
+    (time, belief), setup = earlier.last, record.setup
+    setup.signals.require_within(np.array([time]), "the earlier track's last reading", setup.clock)
+    if not (record.readings.times > time).any():
+        raise ValueError(f"No reading is later than {setup.clock.show(time)}, where the earlier track ended.")
+    return dataclasses.replace(record, beginning=(time, belief.mean), belief=belief)
 
 
 def _duration(horizon: Any, record: Record) -> float:
@@ -90,7 +103,12 @@ def _history(asked: Record) -> Record:
     since = np.unique(observations.times[observations.experiment == 0])[-rows:][0]
     start = integrate(setup, stepper_for(fit.model), np.array([since]))[0][0]
     return dataclasses.replace(
-        asked, setup=setup, readings=observations, names=observations.names, beginning=(since, start)
+        asked,
+        setup=setup,
+        readings=observations,
+        names=observations.names,
+        beginning=(since, start),
+        belief=None,
     )
 
 

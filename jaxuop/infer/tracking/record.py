@@ -42,6 +42,8 @@ class Record:
     horizon: float = 0.0
     beginning: tuple[float, Any] | None = None
     """A time and the state at it, in place of the setup's."""
+    belief: Belief | None = None
+    """What an earlier pass knew at that time, after its reading."""
 
     @functools.cached_property
     def dynamics(self) -> Dynamics:
@@ -94,6 +96,7 @@ class Record:
         """The readings by time, with a column for each of the fit's sensors."""
         readings, sensors = self.readings, self.labels[2]
         since = -np.inf if self.beginning is None else self.beginning[0]
+        since = since if self.belief is None else np.nextafter(since, np.inf)
         table = readings.table((readings.experiment == 0) & (readings.times >= since)).reindex(
             columns=sensors
         )
@@ -141,7 +144,7 @@ class Record:
         """At each reading: the updated belief, and the move, the view and the readings that led to it."""
         dynamics, (_, _, first, rows, _) = self.dynamics, self.schedule
         belief, (low, high) = (
-            first_belief(self.start, self.sizes, spreads),
+            self.belief or first_belief(self.start, self.sizes, spreads),
             self.limits[:, : dynamics.sensors],
         )
         for (leg, time, inputs), seen in zip(self._legs(first, rows), self.table.to_numpy(), strict=True):
@@ -180,7 +183,7 @@ class Record:
         spreads, count = drift.spreads(*self.labels), len(times) if self.hold else len(targets)
         stride = int(max(1, self.horizon / self.interval / _FORECASTS_PER_HORIZON, count / most_forecasts))
         issued = np.arange(count)[::-stride][::-1]
-        present, ahead, wanted = [], [], set(issued.tolist())
+        present, ahead, wanted, belief = [], [], set(issued.tolist()), None
         for reading, (belief, *_) in enumerate(self.filter(spreads)):
             own = belief.mean, belief.covariance.diagonal()
             present.append(np.hstack([self._read(belief, pieces.final[rows[reading]]), own]))
@@ -206,7 +209,9 @@ class Record:
             for table in (states, forecast, self.table)
         )
         start = {name: float(states[name, "estimate"].iloc[-1]) for name in self.labels[0]}
-        return Track(*dated, scores, start, drift, self.fit.model.measurables, self.setup.clock)  # pyright: ignore
+        return Track(
+            *dated, scores, start, drift, self.fit.model.measurables, self.setup.clock, (times[-1], belief)
+        )  # pyright: ignore
 
     def _states(self, means: Any, variances: Any) -> pd.DataFrame:
         """The table of readings, states and parameters, from rows of the readings and the filter's vector."""

@@ -11,6 +11,7 @@ from jaxtyping import Float
 from ...data.clock import Clock
 from ...report.metrics import rmse
 from .drift import Drift
+from .kalman import Belief
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -28,7 +29,7 @@ class Track:
         scores: For each sensor, the forecasts' `rmse`, that of the `last value`, their `ratio`, and the
             share of readings `covered` by the band.
         start: The states after the last reading, as a `start` for `simulate`.
-        drift: What the model was taken to leave out. Pass it to the next call, which then need not learn it.
+        drift: What the model was taken to leave out. Another call that is given it need not learn it.
         units: The unit of each name.
     """
 
@@ -40,6 +41,8 @@ class Track:
     drift: Drift
     units: Mapping[str, str | None]
     clock: Clock
+    last: tuple[float, Belief]
+    """The time of the last reading, and all that the filter knew then."""
 
     def plot(self) -> "Figure":
         """The forecasts and their bands against the readings."""
