@@ -25,6 +25,8 @@ from jaxuop.learn.chain.regressors import one_thread
 from jaxuop.learn.validation import holdout
 from jaxuop.report.metrics import r2, rmse
 
+# MLPRegressor trains one shape in this many.
+SAMPLE = 11
 # An input, the value that it is set to, and the output that then fails.
 UPSETS = [
     ("settling_time", 4, "NH4_out"),
@@ -95,7 +97,8 @@ def reactor(seeds):
             failures = chain.failures(upset).loc[upset.index[-10] :].query("quantity == @output")
             trace = chain.trace(upset, output, failures.index[-1]) if len(failures) else None
             path = " -> ".join(trace.causes["path"].iloc[0]) if trace else "no failure predicted"
-            report("reactor cause", seed=seed, planted=name, named=trace and trace.cause, path=path)
+            named = {"named": trace.cause, "moves_with": trace.causes["moves with"].iloc[0]} if trace else {}
+            report("reactor cause", seed=seed, planted=name, **named, path=path)
 
 
 def search(seeds):
@@ -121,14 +124,15 @@ def search(seeds):
 
 
 def compare(name, shapes, train, validation, test, caches):
-    """Against MLPRegressor as it comes, on a seventh of the shapes, and then with its settings tuned."""
+    """Against MLPRegressor as it comes, and then tuned. All are scored on its sample of the shapes."""
 
     def errors_of(predictors):
         return [rmse(validation[1], predict(validation[0])) for predict in predictors]
 
     def describe(tool, predictors, seconds, **more):
-        errors = errors_of(predictors)
         rates = {f"networks_per_{clock}": len(predictors) / spent for clock, spent in seconds.items()}
+        predictors = predictors[::SAMPLE] if len(predictors) == len(shapes) else predictors
+        errors = errors_of(predictors)
         accuracy = {"best_validation_rmse": min(errors), "median_validation_rmse": np.median(errors)}
         chosen = rmse(test[1], predictors[np.argmin(errors)](test[0]))
         report(name, tool=tool, **more, **rates, **accuracy, test_rmse_of_best=chosen)
@@ -141,10 +145,10 @@ def compare(name, shapes, train, validation, test, caches):
         networks, seconds = both_clocks(lambda: perceptrons.grow(shapes, *train, np.random.RandomState(0)))
         predictors = [functools.partial(perceptrons.predict, network.layers) for network in networks]
         describe("jaxuop", predictors, seconds, cache=cache)
-    describe("MLPRegressor", *both_clocks(lambda: rival(shapes[::7])))
+    describe("MLPRegressor", *both_clocks(lambda: rival(shapes[::SAMPLE])))
     options = [{"activation": "tanh", "alpha": alpha} for alpha in (1e-4, 0.1, 0.3, 1.0, 3.0)]
-    best = min(options, key=lambda settings: np.median(errors_of(rival(shapes[::45], **settings))))
-    describe("MLPRegressor, tuned", *both_clocks(lambda: rival(shapes, **best)), **best)
+    best = min(options, key=lambda settings: np.median(errors_of(rival(shapes[::91], **settings))))
+    describe("MLPRegressor, tuned", *both_clocks(lambda: rival(shapes[::SAMPLE], **best)), **best)
 
 
 if __name__ == "__main__":
