@@ -18,11 +18,13 @@ _INLINE = frozenset(
     custom_jvp_call div dynamic_slice dynamic_update_slice eq erf erfc exp expm1 floor gather ge gt
     integer_pow iota is_finite jit le log log1p logistic lt max min mul ne neg not or pad pow rem remat2
     reshape rev rsqrt scan select_n sign sin slice split sqrt square squeeze stack stop_gradient sub tanh tile
-    stored transpose unstack while""".split()  # noqa: SIM905
+    stored transpose unstack while xla_metadata_value""".split()  # noqa: SIM905
 )
 _REDUCTIONS = frozenset(("argmax", "reduce_and", "reduce_max", "reduce_min", "reduce_or", "reduce_sum"))
 # XLA hands a larger reduction to a library.
 _LARGEST_INLINE_REDUCTION = 4095
+# XLA draws the line at 256 kB, for all that an operation reads and writes.
+_LARGE_BYTES = 100_000
 
 
 def program(static: int, runs_briefly: bool = False) -> Callable[[Callable], Callable]:
@@ -120,21 +122,30 @@ def chunk_size(width: int, most: int) -> int:
 
 def row(rows: PyTree, index: Any) -> PyTree:
     """One row of each array, at a traced index."""
-    return jax.tree.map(
-        lambda array: jax.lax.dynamic_index_in_dim(
-            array, index, keepdims=False, allow_negative_indices=False
-        ),
-        rows,
-    )
+    return jax.tree.map(lambda array: _apart(_take, array, index), rows)
 
 
 def with_row(rows: PyTree, index: Any, values: PyTree) -> PyTree:
     """The arrays with one row set, at a traced index."""
+    return jax.tree.map(lambda array, value: _apart(_put, array, index, value), rows, values)
 
-    def put(array: Any, value: Any) -> Any:
-        return jax.lax.dynamic_update_index_in_dim(array, value, index, 0, allow_negative_indices=False)
 
-    return jax.tree.map(put, rows, values)
+def _take(array: Any, index: Any) -> Any:
+    return jax.lax.dynamic_index_in_dim(array, index, keepdims=False, allow_negative_indices=False)
+
+
+def _put(array: Any, index: Any, value: Any) -> Any:
+    return jax.lax.dynamic_update_index_in_dim(array, value, index, 0, allow_negative_indices=False)
+
+
+def _apart(access: Callable, array: Any, *arguments: Any) -> Any:
+    """An access to a large array goes in a call of its own.
+
+    From JAX 0.12 on, XLA will not fuse a loop in which it sees two operations on large arrays side by side.
+    """
+    if array.size * array.dtype.itemsize < _LARGE_BYTES or jax.default_backend() != "cpu":
+        return access(array, *arguments)
+    return set_xla_metadata(jax.jit(access)(array, *arguments), inlineable="false")
 
 
 def each_row(function: Callable[..., PyTree], count: Any, rows: tuple, *shared: PyTree) -> PyTree:
