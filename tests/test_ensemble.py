@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -63,6 +64,18 @@ def test_a_member_with_an_impossible_water_balance_says_so():
 def test_a_mistake_in_an_ensemble_is_named(arguments, message):
     with pytest.raises(ValueError, match=message):
         uop.ensemble(decay_tank(), LOAD, start=EMPTY, times=TIMES, **{"parameters": {"k": [1]}} | arguments)
+
+
+def test_the_path_for_an_accelerator_gives_the_same_members(monkeypatch):
+    """On the CPU, with one true batch in place of members in turn."""
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    units = {"one": uop.Tank(uop.Decay(1), 1000), "two": uop.Tank(uop.Decay(1), 1000)}
+    rates = np.arange(9.0)
+    result = uop.ensemble(
+        uop.Plant(units, "influent > one > two > effluent"), LOAD, {"k": rates}, {"one.Y": 0}, TIMES
+    )
+    np.testing.assert_allclose(result["one.Y"], [filling(TIMES, k) for k in rates], rtol=3e-3)
+    np.testing.assert_allclose(result["two.Y"][:, 0], 20 * (4 / (4 + rates)) ** 2)
 
 
 PROCESS = """

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from ..physics.model import State
@@ -88,12 +89,14 @@ def _search(system: System, values: Values, inputs: InputVector) -> State:
         return guess, model.scales(guess, named)
 
     def equations(values: Values, inputs: InputVector, search: _Search) -> tuple[State, Columns]:
-        """The rate, and the matrix of an implicit step with that rate as a last column."""
+        """The rate, and the matrix of an implicit step, bordered by that rate as a last column."""
         slope, columns = _linearised(_rate(system, values, inputs), search.state)
         fastest = jnp.maximum(largest(abs(columns.ravel()[:: len(slope) + 1])), 1e-30)
-        return slope, joined([fastest / search.length * jnp.eye(len(slope)) - columns, slope[None]])
+        bordered = jnp.pad(joined([columns, slope[None]]), ((0, 0), (0, 1)))
+        return slope, fastest / search.length * jnp.eye(len(bordered)) - bordered
 
-    def judge(search: _Search, slope: State, change: State, scales: State) -> _Search:
+    def judge(search: _Search, slope: State, solved: Array, scales: State) -> _Search:
+        change = solved[:-1, 0] / solved[-1, 0]
         # Steps that leap to and fro over a kink are made shorter for a while, and so follow the dynamics.
         caution = 2.0 ** (search.steps // 30 % 6).astype(change.dtype)
         moved, growth = _limited(search.state, slope, change, scales, caution)
@@ -104,9 +107,9 @@ def _search(system: System, values: Values, inputs: InputVector) -> State:
     def advance(search: _Search) -> _Search:
         slope, columns = fused(equations)(values, inputs, search)
         # Elimination takes the last column along, which saves compiling a permutation and a second solve.
-        eliminated = jax.lax.linalg.lu(columns.T)[0]
-        change = jax.lax.linalg.triangular_solve(eliminated[:, :-1], eliminated[:, -1:], left_side=True)
-        return fused(judge)(search, slope, change[:, 0], scales)
+        last = np.eye(len(columns), 1, 1 - len(columns), slope.dtype)
+        solved = jax.lax.linalg.triangular_solve(jax.lax.linalg.lu(columns.T)[0], last, left_side=True)
+        return fused(judge)(search, slope, solved, scales)
 
     def searching(search: _Search) -> Any:
         return ~search.settled & (search.steps < _MAX_STEPS)
