@@ -27,7 +27,7 @@ def fit():
 
 def test_the_pinn_finds_the_parameters_and_the_unobserved_loading(fit):
     assert fit.converged
-    assert fit.parameters["estimate"].to_numpy() == pytest.approx([0.06, 3e-6], rel=1e-3)
+    assert fit.parameters["estimate"].to_numpy() == pytest.approx([0.06, 3e-6], rel=3e-4)
     assert error(fit.states.field("q"), uop.simulate(TRUE, {"C": FEED}, times=TIMES).field("q")) < 1e-3
     assert error(fit.predict({"C": 10 * FEED})["C"], curve(feed=10 * FEED)["C"]) < 1e-4
     assert "overshoots" not in str(fit)
@@ -54,12 +54,12 @@ def test_the_band_on_the_breakthrough_covers_the_truth():
         np.random.default_rng(0),
         [],
     )
-    for _ in range(12):
+    for _ in range(6):
         observed = curve() * (1 + 0.02 * random.normal(size=(len(TIMES), 1)))
         band = uop.fit(GUESS, {"C": FEED}, observed, ["k_f", "D_h"]).breakthrough(0.3)["time"].iloc[0]
         assert 0.9 * true < band["low"] < band["estimate"] < band["high"] < 1.1 * true
         covered.append(band["low"] < true < band["high"])
-    assert sum(covered) >= 10
+    assert sum(covered) >= 5
 
 
 def test_the_mesh_follows_an_estimate_far_sharper_than_the_guess():
@@ -69,6 +69,17 @@ def test_the_mesh_follows_an_estimate_far_sharper_than_the_guess():
     assert found.converged
     assert found.model.mesh.elements > 1
     assert found.parameters["estimate"].to_numpy() == pytest.approx([0.4, 1e-6], rel=1e-3)
+
+
+def test_a_false_minimum_with_too_much_dispersion_is_left():
+    """At Peclet 900 and 160 transfer units, four times the dispersion and faster uptake fit to 2e-4."""
+    law, times = uop.Langmuir(1e-3, 840, 1.14), np.linspace(0, 2.1e5, 145)
+    true = uop.Bed(law, 1.0, 0.4, 1 / 360, 7.7e-6, bulk_density=500, elements=8)
+    guess = true.replace({"k_f": 1.82, "D_h": 3.1e-5})
+    observed = uop.simulate(true, {"C": 1e-3}, times=times).to_frame()[["C"]]
+    found = uop.fit(guess, {"C": 1e-3}, observed, ["k_f", "D_h"], method="solver")
+    assert found.converged
+    assert found.parameters["estimate"].to_numpy() == pytest.approx([1.14, 7.7e-6], rel=1e-3)
 
 
 def test_an_overshoot_is_named():

@@ -76,7 +76,9 @@ class Scale:
         """Back to the output's unit, and not below zero if it never was."""
         if not self.shift:
             return values
-        return np.maximum(inv_boxcox(np.maximum(values, self.warp(0)), self.power) - self.shift, 0)
+        # The upper limit keeps a wild candidate's exponential finite.
+        values = np.clip(values, self.warp(0), self.warp(1e9 * self.shift))
+        return np.maximum(inv_boxcox(values, self.power) - self.shift, 0)
 
 
 def listed(names: str | Sequence[str]) -> list[str]:
