@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import jaxuop as uop
+from jaxuop.report.storage import save
 from tests.plants import growth
 from tests.tanks import SEWAGE
 
@@ -49,6 +50,15 @@ def test_asm1_at_ten_degrees_has_the_rates_of_bsm2():
     for degrees, same in {10: cold, 15: tank}.items():
         found, expected = tank.change(state, inputs | {"temperature": degrees}), same.change(state, inputs)
         np.testing.assert_allclose([*found.values()], [*expected.values()], rtol=1e-3)
+
+
+def test_asm1_takes_other_factors_for_temperature_and_keeps_them_in_a_file(tmp_path):
+    save(uop.ASM1(theta={"k_h": 1.12, "K_S": 0.9}).replace({"k_h": 2}), tmp_path / "kinetics.uop")
+    found = uop.load(tmp_path / "kinetics.uop").warming(17)
+    assert found == pytest.approx(uop.ASM1().warming(17) | {"k_h": 2 * 1.12**2, "K_S": 8.1})
+    for theta, message in [({"kh2": 1.1}, "no parameter 'kh2'"), ({"k_h": 0}, "theta of k_h is 0")]:
+        with pytest.raises(ValueError, match=message):
+            uop.ASM1(theta=theta)
 
 
 def test_a_plant_takes_a_temperature_and_refuses_kelvin():

@@ -4,12 +4,13 @@ import dataclasses
 import inspect
 from typing import Any, ClassVar, Self
 
+import equinox as eqx
 import jax.numpy as jnp
 
 from ..data.names import suggest
 from .formula import inhibition, monod
 from .kinetics import Concentrations, Kinetics, Matrix
-from .parameters import Scalar, parameter
+from .parameters import Range, Scalar, parameter
 
 # Oxygen equivalents of nitrogen, rounded as in the benchmark.
 _NITRATE_TO_GAS = 2.86
@@ -18,6 +19,7 @@ _NITROGEN_PER_MOLE = 14.0
 _SOLIDS_PER_COD = 0.75
 # The ratio of each rate at 15 C to that at 10 C, as in the IWA's BSM2.
 _FROM_10_TO_15_C = {"mu_H": 4 / 3, "b_H": 3 / 2, "mu_A": 5 / 3, "b_A": 5 / 3, "k_h": 6 / 5, "k_a": 5 / 4}
+_THETA = tuple((name, ratio ** (1 / 5)) for name, ratio in _FROM_10_TO_15_C.items())
 
 
 def _rate(default: float, unit: str, *typical: float) -> Any:
@@ -32,10 +34,20 @@ def _fraction(default: float, unit: str, *typical: float) -> Any:
     return parameter(default, unit, high=1.0, exclusive=True, typical=typical)
 
 
+def _theta(changes: Any) -> tuple[tuple[str, float], ...]:
+    factors = dict(_THETA) | dict(changes or ())
+    for name, value in factors.items():
+        Range(exclusive=True).check(f"theta of {name}", value)
+    # The default itself is left out of a repr.
+    return _THETA if factors == dict(_THETA) else tuple((name, float(by)) for name, by in factors.items())
+
+
 class ASM1(Kinetics):
     """Carbon removal, nitrification and denitrification: 13 species and 8 processes.
 
     Each parameter carries the range reported for municipal sludge, which a fit uses as a weak prior.
+    `theta={"k_h": 1.12}` sets the factor by which a parameter grows for a degree of warming. Those left out
+    keep BSM2's.
     """
 
     mu_H: Scalar = _rate(4.0, "1/d", 0.6, 13.2)
@@ -61,7 +73,7 @@ class ASM1(Kinetics):
     species = tuple("S_I S_S X_I X_S X_BH X_BA X_P S_O S_NO S_NH S_ND X_ND S_ALK".split())  # noqa: SIM905
     units: ClassVar[dict[str, str]] = {"S_ALK": "mol/m3"}
     biomass = ("X_BH", "X_BA")
-    theta: ClassVar[dict[str, float]] = {name: ratio ** (1 / 5) for name, ratio in _FROM_10_TO_15_C.items()}
+    theta: Any = eqx.field(default=_THETA, static=True, kw_only=True, converter=_theta)  # pyright: ignore
 
     def __new__(cls, *_: Any, **parameters: Any) -> Self:
         """With so many keywords, a mistyped one gets a suggestion."""
@@ -69,6 +81,11 @@ class ASM1(Kinetics):
         for name in parameters.keys() - {*names, *inspect.signature(cls.__init__).parameters}:
             raise ValueError(f"{cls.__name__} has no parameter {name!r}. {suggest(name, names)}")
         return super().__new__(cls)
+
+    def __check_init__(self) -> None:
+        names = [field.name for field in dataclasses.fields(self) if "range" in field.metadata]
+        for name in dict(self.theta).keys() - set(names):
+            raise ValueError(f"`theta` names no parameter {name!r}. {suggest(name, names)}")
 
     def stoichiometry(self) -> Matrix:
         denitrified = (1 - self.Y_H) / (_NITRATE_TO_GAS * self.Y_H)

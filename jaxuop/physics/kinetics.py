@@ -49,8 +49,9 @@ class Kinetics(Parametrised):
     def warming(self, temperature: Scalar) -> dict[str, Scalar]:
         """The parameters that depend on temperature, at a temperature in C."""
         degrees, values = temperature - self.reference_temperature, self.parameters
+        factors = dict(self.theta)
         exp = jnp.exp if isinstance(degrees, jax.Array) else math.exp
-        return {name: values[name] * exp(math.log(theta) * degrees) for name, theta in self.theta.items()}
+        return {name: values[name] * exp(math.log(theta) * degrees) for name, theta in factors.items()}
 
     @abc.abstractmethod
     def stoichiometry(self) -> Matrix:
