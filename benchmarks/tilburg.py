@@ -16,7 +16,7 @@ import jaxuop as uop
 from jaxuop.report.metrics import r2
 
 CASE = runpy.run_path(str(Path(__file__).parents[1] / "cases" / "plant.py"))
-LOGGED = ["Q_inf", "Q_air_3", "Q_air_4", "Q_air_5"]
+LOGGED = CASE["LOGGED"]
 
 
 def measured(call):
@@ -63,7 +63,7 @@ def main(*parts):
     plausibility(fit, folder, today)
     correction, cost = measured(lambda: uop.learn.Correction().fit(fit, inputs[LOGGED]))
     judge("ASM1, corrected", correction.predict(inputs[LOGGED]), cost)
-    logs = {"LSTM": inputs.filter(regex="Q_inf|Q_air|temp"), "LSTM, fewer inputs": inputs[LOGGED]}
+    logs = {"LSTM": inputs.filter(regex="Q_inf|Q_air|temp"), "LSTM, chosen inputs": inputs[LOGGED]}
     for name, log in logs.items():
         judge(name, *measured(lambda log=log: uop.learn.LSTM().fit(log, past).predict(log)))
     if "hybrid" in parts:

@@ -19,19 +19,20 @@ FEED = {"Q": "24 * Q_inf", "strength": f"1770 / Q_inf * (1 + {' + '.join(f'a_{w}
 FEED |= {"organic": "carbon * strength * (1770 / Q_inf) ** wet * (S_S + X_S)", "S_S": "soluble * organic"}
 FEED |= {"X_S": "(1 - soluble) * organic"} | {name: f"strength * {name}" for name in ("S_I", "X_I", "X_BH")}
 FEED |= {name: f"nitrogen * strength * {name}" for name in ("S_NH", "S_ND", "X_ND")}
-AIR = {f"tank{n}.kla": f"kla{n} * (Q_air_{n}/1000)**power{n} * theta{n}**(temperature - 15)" for n in "345"}
+AIR = {f"tank{n}.kla": f"kla{n} * (Q_air_{n}/1000)**power{n} * 1.024**(temperature - 15)" for n in "345"}
 PROBES = {f"DO_{n}": f"tank{n + 2}.S_O" for n in (1, 2, 3)} | {"NH4": "tank4.S_NH", "NO3": "tank2.S_NO+zero"}
 NEW = {"carbon": 1.5, "nitrogen": 1.3, "soluble": 0.4, "wet": 0.1, "zero": 0.5} | {f"a_{w}": 0 for w in WAVES}
-NEW |= {"kla3": 100, "kla4": 50, "kla5": 50, "power3": 0.8, "power4": 0.8, "power5": 0.8, "theta3": 1.024}
+NEW |= {"kla3": 100, "kla4": 50, "kla5": 50, "power3": 0.8, "power4": 0.8, "power5": 0.8}
 UNKNOWN = [*NEW, "sewer.volume", "mu_A", "K_NH", "K_OA", "K_OH", "k_h", "eta_h"]
 KNOWN = {"priors": {"carbon": (1.3, 1.7), "nitrogen": (1.3, 1.6)}, "limits": {"NH4": (None, 9.9)}}
-SLUDGE = uop.ASM1(mu_A=0.7, b_A=0.1, K_NH=0.5, k_h=1.0, eta_h=0.4)
+LOGGED = ["Q_inf", "Q_lately", "Q_air_3", "Q_air_4", "Q_air_5"]
+SLUDGE = uop.ASM1(mu_A=0.7, b_A=0.1, K_NH=0.5, k_h=0.8, eta_h=0.4, theta={"k_h": 1.12, "b_H": 1.12})
 
 
 def plant(kinetics=SLUDGE):
     tanks = {name: uop.Tank(kinetics, volume, saturation=10) for name, volume in VOLUMES.items()}
     flowsheet = uop.Plant(tanks | PUMPS | {"settler": uop.IdealSettler(escape=0.001)}, PIPES)
-    return flowsheet.derive(FEED | AIR, PROBES, **NEW, theta4=1.024, theta5=1.024)
+    return flowsheet.derive(FEED | AIR, PROBES, **NEW)
 
 
 def records(folder=None):
@@ -41,7 +42,8 @@ def records(folder=None):
         log.index = (log.index - log.index[0]) / pd.Timedelta("1D")
         sewage = uop.read(f"{folder}/influent.csv", units={"S_ALK": "mol/m3"}).loc[:35].median()
     waves = {name: f(2 * np.pi * 24 * log.index / hours) for name, (f, hours) in WAVES.items()}
-    inputs = log.filter(like="Q_").assign(**sewage, **waves, temperature=log["Temp"].ewm(halflife=24).mean())
+    smooth = {"temperature": log["Temp"].ewm(35).mean(), "Q_lately": log["Q_inf"].ewm(70).mean()}
+    inputs = log.filter(like="Q_").assign(**sewage, **waves, **smooth)
     if not folder:
         print("The data are simulated, with", truth := {"carbon": 1.7, "kla4": 45, "mu_A": 0.8})
         log = uop.simulate(plant().replace(truth), inputs).to_frame()[list(PROBES)]
@@ -52,8 +54,6 @@ def records(folder=None):
 if __name__ == "__main__":
     inputs, sensors, today = records(*sys.argv[1:])
     fit = uop.fit(plant(), inputs, sensors.loc[:today], UNKNOWN, method="solver", **KNOWN)
-    print(fit, fit.balances(), "From inputs alone:", fit.score(sensors.loc[today:]), sep="\n\n")
-    logged = inputs[["Q_inf", "Q_air_3", "Q_air_4", "Q_air_5"]]
-    correction = uop.learn.Correction().fit(fit, logged)
-    print("\nWith networks beside the model:", correction.score(logged, sensors.loc[today:]), sep="\n")
+    print(fit, fit.balances(), "From inputs alone, and corrected", fit.score(sensors.loc[today:]), sep="\n\n")
+    print(uop.learn.Correction().fit(fit, inputs[LOGGED]).score(inputs[LOGGED], sensors.loc[today:]))
     print("\nTwo hours ahead:", fit.track(inputs.loc[today:], sensors.loc[today:], "2h"))

@@ -153,7 +153,7 @@ def likelihood(
         hazard = np.sqrt(2 / np.pi) / scipy.special.erfcx(-margin / np.sqrt(2))
         cost[censored], slope[censored] = -scipy.special.log_ndtr(margin), -side * hazard
         curvature[censored] = np.clip(hazard * (hazard + margin), 0, 1)
-    return worth @ cost, worth * slope / deviations, worth * curvature / deviations**2
+    return float(worth @ cost), worth * slope / deviations, worth * curvature / deviations**2
 
 
 def _spread(residual: Any) -> Any:

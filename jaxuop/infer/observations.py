@@ -57,14 +57,15 @@ class Observations:
         """The sensors' names."""
         return tuple(sensor.name for sensor in self.sensors)
 
-    def per_sample(self, values: Sequence[Any]) -> Any:
+    def per_sample(self, values: Sequence[Any] | np.ndarray) -> Any:
         """One value for each sensor, repeated for its samples."""
         return np.repeat(values, [sensor.count for sensor in self.sensors], axis=0)
 
     def table(self, kept: Bool[np.ndarray, " samples"]) -> pd.DataFrame:
         """Some of the samples by time, with a column for each sensor. Repeats are averaged."""
         keys = [self.times[kept], self.per_sample(self.names)[kept]]
-        return pd.Series(self.values[kept]).groupby(keys).mean().unstack().reindex(columns=self.names)
+        means: Any = pd.Series(self.values[kept]).groupby(keys).mean()
+        return means.unstack().reindex(columns=self.names)
 
     @functools.cached_property
     def sizes(self) -> Samples:

@@ -142,10 +142,8 @@ def pose(
     """Check a user's arguments to `fit`. `settings` holds its `bounds`, `priors`, `noise` and `limits`."""
     if not isinstance(model, Model):
         raise ValueError(f"Expected a model, such as Tank(kinetics, volume), not {type(model).__name__}.")
-    tables = [
-        measured_columns(model, table)
-        for table in (observed if isinstance(observed, list | tuple) else [observed])
-    ]
+    listed: Any = observed if isinstance(observed, list | tuple) else [observed]
+    tables = [measured_columns(model, table) for table in listed]
     count = len(tables)
     several_times = count > 1 and isinstance(times, list | tuple) and np.ndim(times[0]) == 1
     arguments = zip(

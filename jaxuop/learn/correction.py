@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from numbers import Integral
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -90,7 +90,7 @@ class Correction:
         # Before the training times, so that the networks do not take these rows to continue them.
         modelled, log = (table.set_axis(times - times[0] + far) for table in (modelled, log))
         features = log.join(modelled.add_prefix("modelled "))
-        votes = sum(
+        votes: Any = sum(
             2 * modelled
             + one.blind.predict(log)
             + one.direct.predict(features)

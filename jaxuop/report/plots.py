@@ -66,7 +66,8 @@ def plot_fit(fit: "Fit", names: str | Sequence[str] | None, experiment: int, ban
 
 def plot_convergence(fit: "Fit") -> "Figure":
     """The losses, and each unknown over its final value."""
-    history, estimates = fit.history, fit.parameters["estimate"].dropna()
+    history: Any = fit.history
+    estimates: Any = fit.parameters["estimate"].dropna()
     figure, (losses, unknowns) = panels(2, columns=2)
     for name in history.columns[history.columns.str.endswith(" loss")]:
         losses.semilogy(history[name].dropna(), label=name)
@@ -95,7 +96,7 @@ def _draw_run(run: "Run", names: Sequence[str], label: str | None) -> tuple["Fig
         axis.plot(frame.index, frame[name], lw=1.2, label=label)
         axis.set_ylabel(plain(join_label(name, run.units[run.names.index(name)])))
         if np.ptp(frame[name]) < 1e-9 * abs(frame[name]).max():
-            axis.set_ylim(sorted((0.9 * frame[name].iloc[0], 1.1 * frame[name].iloc[0])))
+            axis.set_ylim(*sorted((0.9 * frame[name].iloc[0], 1.1 * frame[name].iloc[0])))
         label_time(axis, run.clock)
     return figure, axes
 

@@ -1,7 +1,7 @@
 """A fit in words and tables, as text or HTML."""
 
 import html
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -63,7 +63,9 @@ def _headline(fit: "Fit") -> str:
 
 def _tables(fit: "Fit") -> tuple[pd.DataFrame, pd.DataFrame]:
     table, members = fit.parameters, fit.problem.unknowns.members
-    shown = table[["estimate", "low", "high"]].map(lambda value: "-" if np.isnan(value) else f"{value:.5g}")
+    shown: Any = table[["estimate", "low", "high"]].map(
+        lambda value: "-" if np.isnan(value) else f"{value:.5g}"
+    )
     shown["unit"] = [member.unit for member in members[: len(table)]]
     shown["identifiable"] = np.where(
         table["estimate"].isna(), "no effect", np.where(table["identifiable"], "yes", "no")
@@ -75,7 +77,8 @@ def _tables(fit: "Fit") -> tuple[pd.DataFrame, pd.DataFrame]:
 
 
 def _remarks(fit: "Fit") -> list[str]:
-    problem, posterior, table = fit.problem, fit.posterior, fit.parameters
+    problem, posterior = fit.problem, fit.posterior
+    table: Any = fit.parameters
     observations, first = problem.observations, problem.experiments[0]
     idle, at_bound = table["estimate"].isna(), posterior.at_bound[: len(table)]
     unused = dict.fromkeys(label for experiment in problem.experiments for label in experiment.signals.unused)

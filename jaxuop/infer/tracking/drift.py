@@ -122,7 +122,8 @@ def _cost_and_gradient(logarithms: Any, first: Spreads, start: Any, sizes: Any, 
 
     @functools.partial(jax.checkpoint, prevent_cse=False)  # pyright: ignore[reportPrivateImportUsage]
     def step(belief: Any, stop: tuple) -> tuple:
-        return updated(advanced(belief, stop[0], spreads), *stop[1:], spreads)
+        move, view, seen = stop
+        return updated(advanced(belief, move, spreads), view, seen, spreads)
 
     costs = jax.lax.scan(step, first_belief(start, sizes, spreads), record)[1]
     return costs.sum() + ((logarithms / _PRIOR) ** 2).sum() / 2

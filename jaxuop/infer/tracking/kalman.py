@@ -145,14 +145,14 @@ class Dynamics:
         """The values to which the parameters have wandered."""
         return self.unknowns.values(self._point(departures))[..., self.wandering]
 
-    def _launch(self, mean: Vector) -> Launch:
+    def _launch(self, mean: Any) -> Launch:
         point, sets = self._point(mean[self.count : len(self._directions)]), self.opening.sets_values
         of_values = np.zeros((len(self._directions), sets.shape[1]))
         of_values[self.count :] = self.unknowns.slopes(point)[self.wandering, None] * sets[self.wandering]
         values = self.opening.values + self.unknowns.values(point) @ sets
         return Launch(values, mean[: self.count], self._fixed[1], Tangents(of_values, self._directions))
 
-    def move(self, mean: Vector, pieces: Pieces, ends: float) -> Move:
+    def move(self, mean: Vector, pieces: Pieces, ends: Any) -> Move:
         """Run the model through some pieces, as far as the time `ends`."""
         before = mean[: len(self._directions)]
         if not len(pieces.length):
@@ -160,11 +160,7 @@ class Dynamics:
         values, state, scales, tangents = self._launch(mean)
         cursor = Cursor.at(state)
         for _, piece in chunks(pieces, 1):
-            for stepper in with_safety_net(self._fixed[0]):
-                marcher = marcher_for(self.setup.system, stepper)
-                last, pushed = jax.device_get(_cross(marcher, values, scales, piece, cursor, tangents))
-                if last.status != Status.TOO_STIFF:
-                    break
+            last, pushed = self._across(values, scales, piece, cursor, tangents)
             if last.status != Status.OK or not np.isfinite(pushed).all():
                 raise SimulationError(
                     f"The model has no solution from the updated state before {self.setup.clock.show(ends)}. "
@@ -175,6 +171,15 @@ class Dynamics:
         length, relaxed = pieces.length.sum(), np.log(np.maximum(slopes.diagonal() ** 2, 1e-12))
         share = np.divide(np.expm1(relaxed), relaxed, out=np.ones(self.count), where=relaxed != 0)
         return Move(length, before, cursor.state, slopes, length * share)
+
+    def _across(self, *arguments: Any) -> tuple[Cursor, Any]:
+        """One piece, by the first stepper that does not find it too stiff."""
+        found: Any = None
+        for stepper in with_safety_net(self._fixed[0]):
+            found = jax.device_get(_cross(marcher_for(self.setup.system, stepper), *arguments))
+            if found[0].status != Status.TOO_STIFF:
+                break
+        return found
 
     def view(self, mean: Vector, inputs: Float[np.ndarray, " inputs"]) -> View:
         """What is read under these inputs, with the sensors' biases."""

@@ -124,7 +124,7 @@ class Record:
         """The state from which the filter sets out."""
         if self.beginning is not None:
             return self.beginning[1]
-        setup = self.dynamics.setup
+        setup: Any = self.dynamics.setup
         return setup.system.dose(require_start(setup.beginning[0]), self.schedule[0].dose[0])
 
     def _snapped(self, times: Times) -> Times:
@@ -183,7 +183,8 @@ class Record:
         spreads, count = drift.spreads(*self.labels), len(times) if self.hold else len(targets)
         stride = int(max(1, self.horizon / self.interval / _FORECASTS_PER_HORIZON, count / most_forecasts))
         issued = np.arange(count)[::-stride][::-1]
-        present, ahead, wanted, belief = [], [], set(issued.tolist()), None
+        present, ahead, wanted = [], [], set(issued.tolist())
+        belief: Any = None
         for reading, (belief, *_) in enumerate(self.filter(spreads)):
             own = belief.mean, belief.covariance.diagonal()
             present.append(np.hstack([self._read(belief, pieces.final[rows[reading]]), own]))
@@ -204,14 +205,12 @@ class Record:
         bands[1] = np.where((estimate >= 0) & self.positive, bands[1].clip(0), bands[1])
         forecast = banded(bands, due, self.names)
         scores = scored(forecast, self.table, self.table.ffill().iloc[issued])
-        dated = (
-            table.set_axis(self.setup.clock.index(table.index.to_numpy()))
-            for table in (states, forecast, self.table)
-        )
+        clock, last = self.setup.clock, (times[-1], belief)
         start = {name: float(states[name, "estimate"].iloc[-1]) for name in self.labels[0]}
-        return Track(
-            *dated, scores, start, drift, self.fit.model.measurables, self.setup.clock, (times[-1], belief)
-        )  # pyright: ignore
+        states, forecast, seen = (
+            table.set_axis(clock.index(table.index.to_numpy())) for table in (states, forecast, self.table)
+        )
+        return Track(states, forecast, seen, scores, start, drift, self.fit.model.measurables, clock, last)
 
     def _states(self, means: Any, variances: Any) -> pd.DataFrame:
         """The table of readings, states and parameters, from rows of the readings and the filter's vector."""
