@@ -46,7 +46,7 @@ class Referee:
         mesh = finest([fine.model])
         states = mesh.transfer(states, self.own)
         rough = mesh.elements > 2 * self.own.elements or (
-            roughness(setup.model, states, np.asarray(setup.beginning[1])) > ROUGH
+            roughness(setup.model, states, setup.beginning[1]) > ROUGH
         )
         self._need(max(mesh.elements // 2, 2 * self.own.elements) if rough else 1, shells)
 

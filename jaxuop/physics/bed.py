@@ -20,6 +20,8 @@ from .sorption import Medium, Solutes, Sorption
 LEEWAY = 10
 """A state's scale over its typical size: a front's foot matters as a share of the feed, not of itself."""
 
+LastElement = Float[Array | np.ndarray, "solutes nodes"]
+
 _LEAST_LASTING = 0.01
 _INLETS = ("danckwerts", "fixed")
 
@@ -97,7 +99,7 @@ class Bed(Model):
     @property
     def measurables(self) -> dict[str, str | None]:
         solutes = self.sorption.solutes
-        return dict.fromkeys(solutes, "kg/m3") | dict.fromkeys(per_solute("q", solutes), "kg/kg")
+        return {**dict.fromkeys(solutes, "kg/m3"), **dict.fromkeys(per_solute("q", solutes), "kg/kg")}
 
     @property
     def density(self) -> Any:
@@ -126,13 +128,13 @@ class Bed(Model):
         )
         return jnp.concatenate([-lost, gained.ravel()])
 
-    def _throughput(self, last: Float[Array, "solutes nodes"], inputs: Inputs) -> Float[Array, " totals"]:
+    def _throughput(self, last: LastElement, inputs: Inputs) -> Float[Array, " totals"]:
         """The rates of the running totals, from the concentrations in the last element."""
         carried = jnp.concatenate([self.influent(inputs), self._outlet(last), jnp.ones(1)])
         return self.medium(inputs).velocity / self.length * carried
 
-    def _outlet(self, last: Float[Array, "solutes nodes"]) -> Solutes:
-        return (last * self.mesh.outlet[None]).sum(axis=1)
+    def _outlet(self, last: LastElement) -> Solutes:
+        return jnp.sum(last * self.mesh.outlet[None], axis=1)
 
     def rate(self, state: State, inputs: Inputs) -> State:
         C, medium = self.mesh.contents(state).C, self.medium(inputs)
@@ -145,9 +147,9 @@ class Bed(Model):
 
     def jacobian(self, state: State, inputs: Inputs) -> Jacobian:
         """The derivative of `rate` by the state."""
-        medium = self.medium(inputs)
+        medium, (slope, curve) = self.medium(inputs), self.mesh.bands(self.inlet == "fixed")
         return Jacobian(
-            self.transport(*self.mesh.bands(self.inlet == "fixed"), medium),
+            self.transport(slope, curve, medium),
             jax.vmap(jax.jacfwd(lambda local: self.exchange(local, medium)), 1, 2)(self.mesh.local(state)),
             jax.jacfwd(self._throughput)(self.mesh.contents(state).C[:, -1], inputs),
         )

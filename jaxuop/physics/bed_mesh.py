@@ -10,6 +10,7 @@ import operator
 from typing import Any, NamedTuple
 
 import jax
+import jax.core
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
@@ -177,7 +178,7 @@ def _neurons(x: Array) -> Float[Array, " nodes"]:
 
 
 @jax.jit
-def _network_features(x: Float[np.ndarray, " places"]) -> Array:
+def _network_features(x: Float[Array, " places"]) -> Array:
     slope = jax.jacfwd(_neurons)
     return jnp.stack([jax.vmap(function)(x) for function in (_neurons, slope, jax.jacfwd(slope))])
 

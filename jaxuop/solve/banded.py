@@ -80,7 +80,7 @@ def factor(coupling: Float[np.ndarray, "stages stages"], jacobians: Jacobian) ->
     size, mobile, elements = components * stages, solutes * stages, points // nodes
     # Rows and columns run over components, and within each over stages.
     local = jacobians.local.transpose(1, 0, 2, 3)[:, :, :, None] * np.eye(stages)[None, :, None, :, None]
-    local = np.kron(np.eye(components), coupling)[..., None] - local.reshape(size, size, points)
+    local = jnp.asarray(np.kron(np.eye(components), coupling)[..., None]) - local.reshape(size, size, points)
     inner = _inverse(local[mobile:, mobile:], alike=size - 2 * mobile)
     gain, back = product(local[:mobile, mobile:], inner), product(inner, local[mobile:, :mobile])
     reduced = local[:mobile, :mobile] - product(local[:mobile, mobile:], back)
@@ -117,11 +117,13 @@ def substitute(factors: Factors, target: Stages) -> Stages:
 
     def downstream(before: Array, blocks: tuple) -> tuple[Array, Array]:
         lower, pivot, target = blocks
-        return (_apply(pivot, target - _apply(lower, before)),) * 2
+        found = _apply(pivot, target - _apply(lower, before))
+        return found, found
 
     def upstream(after: Array, blocks: tuple) -> tuple[Array, Array]:
         upper, partial = blocks
-        return (partial - _apply(upper, after),) * 2
+        found = partial - _apply(upper, after)
+        return found, found
 
     nothing = jnp.zeros(mobile * nodes)
     if len(reduced) == 1:

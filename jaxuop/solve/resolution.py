@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import jax
+import jax.core
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
@@ -102,7 +103,9 @@ def _survey(system: System, values: Values, mean: InputVector, peak: InputVector
 def roughness(model: Model, states: Float[Array | np.ndarray, "times states"], scales: State) -> Any:
     """How much of a bed's profiles its mesh misses: the worst element's share, as a mean over time."""
     bed: Any = model.core
-    contents = bed.mesh.contents(states * (LEEWAY / scales)[None])
+    # One JAX array would send each small operation below through JAX, which costs more than the run.
+    sizes = np.asarray(scales) if isinstance(states, np.ndarray) else scales
+    contents = bed.mesh.contents(states * (LEEWAY / sizes)[None])
     worst = [bed.mesh.roughness(field) for field in (contents.C, contents.mean_loading())]
     return ((worst[0] @ worst[0] + worst[1] @ worst[1]) / len(states)) ** 0.5
 

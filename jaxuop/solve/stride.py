@@ -105,7 +105,8 @@ class Strider(Marcher):
             cursor.state[None] if tangents is None else jnp.concatenate([cursor.state[None], tangents.state])
         )
         carry = (cursor, first, jnp.zeros((len(pieces.length), *first.shape)))
-        return jax.lax.while_loop(lambda carry: unfinished(carry[0], count), body, carry)[::2]
+        cursor, _, records = jax.lax.while_loop(lambda carry: unfinished(carry[0], count), body, carry)
+        return cursor, records
 
 
 def _reaches(pieces: Pieces, count: Any) -> tuple[Float[Array, " pieces"], Any]:
