@@ -1,7 +1,7 @@
 """The plant of cases/plant.py on the Tilburg record: calibrated on days 0 to 35, and judged on days 35 to 50.
 
-Usage: tilburg.py [hybrid] [track] [validate]
-With `validate` the split is days 0 to 25 and 25 to 35, and the later days are never seen.
+Usage: tilburg.py [hybrid] [track] [DAY]
+With a DAY under 35 it is calibrated until then and judged on up to 12 days more, none of them past day 35.
 """
 
 import runpy
@@ -42,13 +42,14 @@ def plausibility(fit, folder, today):
 def main(*parts):
     folder = shared() / "data" / "tilburg"
     inputs, sensors, today = CASE["records"](folder)
-    if "validate" in parts:
-        inputs, sensors, today = inputs.loc[:today], sensors.loc[:today], 25
+    for day in map(int, filter(str.isdigit, parts)):
+        inputs, sensors, today = inputs.loc[:today], sensors.loc[: min(day + 12, today)], day
     past, future = sensors.loc[:today], sensors.loc[today:].iloc[1:]
 
     def judge(name, predicted, cost):
         scores = {
-            sensor: round(r2(future[sensor], predicted[sensor][-len(future) :]), 3) for sensor in future
+            sensor: round(r2(future[sensor], predicted[sensor].iloc[len(past) : len(sensors)]), 3)
+            for sensor in future
         }
         report(name, R2=scores, **cost)
 
@@ -77,8 +78,8 @@ def main(*parts):
         )
         scores = {column: rounded(values) for column, values in track.scores.items()}
         report(f"two hours ahead, inputs {'held' if hold else 'known'}", **scores, **cost)
+        # Its bands have adapted to these days, but those for held inputs are widened anew from the past.
         drift = track.drift
-    return fit
 
 
 if __name__ == "__main__":
