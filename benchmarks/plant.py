@@ -1,6 +1,6 @@
 """Whole plants. Usage: plant.py PART [ARGUMENT]; run each part in a new process.
 
-The parts are forward, steady, gradient, fit, pinn [three | bsm1 | coarse], scaling and ensemble [MEMBERS].
+The parts are forward, steady, gradient, fit, pinn [three | bsm1], scaling and ensemble [MEMBERS].
 """
 
 import functools
@@ -152,10 +152,9 @@ def fit():
 
 
 def pinn(which="three"):
-    """On BSM1 it takes minutes, and several times longer with the default windows than with coarse ones."""
+    """On BSM1 it takes minutes."""
     if which != "three":
-        method = {"bsm1": "pinn", "coarse": uop.PINN(uop.Windows(units=3, tolerance=1e-3))}[which]
-        return fitted("plant" + " on coarse windows" * (which == "coarse"), uop.bsm1(), SENSORS, method)
+        return fitted("plant", uop.bsm1(), SENSORS, "pinn")
     plant = series(3, uop.IdealSettler(0.004))
     fitted("three tanks", plant, ["tank3.S_O", "tank3.S_NH", "tank1.S_NO"], "pinn")
 

@@ -76,3 +76,10 @@ print(uop.fit(decay_tank(0.5), LOAD, samples(20), ["k"], EMPTY, method=method).m
     alone, shared = (run_python(script, JAX_NUM_CPU_DEVICES=count) for count in "14")
     assert (alone[1:], shared[1:]) == (["1"], ["4"])
     assert float(shared[0]) == pytest.approx(float(alone[0]), rel=1e-8)
+
+
+def test_a_plant_too_large_for_the_windows_is_refused_at_once():
+    tanks = {f"tank{number}": decay_tank(1) for number in range(251)}
+    plant = uop.Plant(tanks, [f"influent > {' > '.join(tanks)} > effluent"])
+    with pytest.raises(ValueError, match=r"251 states.*method='solver'"):
+        uop.fit(plant, LOAD, samples(5).add_prefix("tank0."), ["k"], EMPTY)

@@ -25,6 +25,8 @@ Evaluation = tuple[Samples, Float[np.ndarray, "samples unknowns"]]
 _STARTS = 8
 # Further starts cost a fit each, so a doubt alone calls for them only where states x pieces is below this.
 _CHEAP = 50_000
+# A fall in the negative log-posterior that moves the estimate by a third of a standard error.
+_NEGLIGIBLE = 0.05
 
 
 class Estimate(NamedTuple):
@@ -84,6 +86,7 @@ class Estimator:
             quadratic=self.quadratic,
             weights=noise,
             max_change=1.0,
+            jitter=_NEGLIGIBLE,
             step_tolerance=1e-3 if rough else 1e-8,
             # Where the model is astray, the adaptive steps jitter the cost by more than the finest tolerance.
             cost_tolerance=1e-3 if rough else 3e-4 if noise.astray.any() else 2e-7,

@@ -60,6 +60,7 @@ def least_squares(
     max_steps: int = 100,
     step_tolerance: float = 1e-8,
     cost_tolerance: float = 1e-10,
+    jitter: float = 0.0,
     on_step: Callable[[Search], None] | None = None,
 ) -> Search:
     """Minimise a sum of squares over unknowns that are scaled to be of order one.
@@ -77,6 +78,8 @@ def least_squares(
         max_steps: The most evaluations after the first.
         step_tolerance: Stop when no unknown would move by more than this.
         cost_tolerance: Stop when the cost would fall by less than this fraction.
+        jitter: Stop when a step fails that promised less than this fall in cost. An adaptive solver's cost
+            is not smooth on so small a scale.
         on_step: Called with the search after each step, in the NumPy loop only.
     """
     traced = isinstance(start, jax.Array)
@@ -140,6 +143,7 @@ def least_squares(
             damping = damping / 1e3
         damping = xp.maximum(damping, xp.finfo(x.dtype).eps)
         credit = xp.where(better & ~downhill, trial.cost - promise, 0 * cost)
+        done |= ~better & finite & (abs(expected) < jitter)
         search = Search._make((*best, damping, radius, credit, search.steps + 1, done))
         if on_step:
             on_step(search)

@@ -126,7 +126,7 @@ class Losses(eqx.Module):
 class WindowLosses(Losses):
     """A chain of windows, which is continuous and has the exact start by construction."""
 
-    network: Windows = eqx.field(static=True)
+    sweep: Sweep = eqx.field(static=True)
     windows: Pieces
     ends: Float[np.ndarray, " windows"]
     rows: Int[np.ndarray, " samples"]
@@ -144,29 +144,28 @@ class WindowLosses(Losses):
         if chain.mesh is None:
             raise SimulationError("The model has no solution at the first guess. Try `simulate` to see why.")
         windows, weights, closes = chain.mesh
-        doses = jax.vmap(experiment.setup.system.dose)(jnp.zeros(weights[:, -1].shape), windows.dose)
+        doses = np.asarray(jax.vmap(chain.sweep.system.dose)(jnp.zeros(weights[:, -1].shape), windows.dose))
         starts = launch.start + np.cumsum(weights[:, -1] + doses, axis=0) - weights[:, -1] - doses
         closing = np.flatnonzero(closes)
         times = ends[0] + np.cumsum(windows.length)
         times[closing] = ends
         frame = dataclasses.replace(Frame.of(problem, point, Stage()), system=chain.sweep.system)
         nodes = (np.asarray(starts)[:, None] + weights) / launch.scales
-        losses = cls(frame, network, windows, times, closing[rows[: len(observations.times)]])
+        losses = cls(frame, chain.sweep, windows, times, closing[rows[: len(observations.times)]])
         return losses, jnp.asarray(nodes.reshape(len(nodes), -1))
 
     def _unpack(self, weights: Weights, start: State) -> tuple[Array, Array]:
         """The network's values at the collocation points, and the state after each window."""
-        nodes = weights.reshape(len(weights), self.network.units, -1) * self.frame.scales[None, None]
+        nodes = weights.reshape(len(weights), self.sweep.units, -1) * self.frame.scales[None, None]
         nodes = jnp.asarray(nodes).at[0].set(jnp.broadcast_to(start, nodes.shape[1:]))
         return nodes, jax.vmap(self.frame.system.dose)(nodes[:, -1], self.windows.dose)
 
     def terms(self, trainable: Trainable) -> dict[str, Term]:
         values, start = self.frame.begin(trainable.point)
         nodes, after = self._unpack(trainable.weights, start)
-        sweep = Sweep(self.frame.system, self.network.units, self.network.tolerance)
 
         def residual(window: Pieces, start: State, nodes: Array) -> Array:
-            return sweep.residual(values, window, start, nodes - start[None]) / self.frame.scales[None]
+            return self.sweep.residual(values, window, start, nodes - start[None]) / self.frame.scales[None]
 
         physics = jax.vmap(residual)(
             jax.tree.map(lambda array: array[1:], self.windows), after[:-1], nodes[1:]

@@ -25,6 +25,7 @@ from .layer import Layer
 from .sweep import Sweep, train_windows
 
 _MAX_SPLITS = 30
+_MANY_STATES, _MOST_STATES = 100, 250
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,16 +33,30 @@ class Windows:
     """A chain of small tanh networks. A window is split until its residual is small between its points too.
 
     Attributes:
-        units: The width of each network, which is also its number of collocation points.
-        tolerance: The relative error allowed inside a window. At its ends the error is far smaller.
+        units: The width of each network, which is also its number of collocation points. By default 4,
+            or 3 for a plant of over 100 states.
+        tolerance: The relative error allowed inside a window. At its ends the error is far smaller. By
+            default 1e-5, or 1e-3 for such a plant.
     """
 
-    units: int = 4
-    tolerance: float = 1e-5
+    units: int | None = None
+    tolerance: float | None = None
 
     def __post_init__(self) -> None:
-        if not (2 <= self.units <= 6 and 0 < self.tolerance < 1):
+        if self.units not in (None, *range(2, 7)) or not (self.tolerance is None or 0 < self.tolerance < 1):
             raise ValueError(f"{self} must have 2 to 6 units, and a tolerance between 0 and 1.")
+
+    def sweep(self, system: System) -> Sweep:
+        """How these windows are trained on a system."""
+        model = jax.tree.unflatten(system.tree, system.leaves)
+        # The cost of a dense window grows with the cube of its units times its states.
+        dense = 0 if model.stiffness == "banded" else len(model.states)
+        if dense > _MOST_STATES:
+            raise ValueError(
+                f"The model has {dense} states, and the PINN takes up to {_MOST_STATES}. Use method='solver'."
+            )
+        units, tolerance = (3, 1e-3) if dense > _MANY_STATES else (4, 1e-5)
+        return Sweep(as_network(system), self.units or units, self.tolerance or tolerance)
 
 
 class Mesh(NamedTuple):
@@ -72,15 +87,14 @@ class Chain:
     """The networks over one experiment, as a fit's predictor. They keep their weights between calls."""
 
     def __init__(self, network: Windows, system: System, names: tuple[str, ...], pieces: Pieces) -> None:
-        self.network, self.names, self.pieces = network, names, pieces
-        self.sweep = Sweep(as_network(system), network.units, network.tolerance)
+        self.sweep, self.names, self.pieces = network.sweep(system), names, pieces
         self.mesh: Mesh | None = None
         self.states = np.zeros(0)
         """After a call, the networks' states at the end of each piece."""
 
     def __call__(self, launch: Launch) -> Readings:
         rows, (start, tangents) = len(self.pieces.length), (launch.start, launch.tangents)
-        blank = np.zeros((rows, self.network.units, len(start)))
+        blank = np.zeros((rows, self.sweep.units, len(start)))
         size = chunk_size(tangents.state.size, 256)
         whole = self.mesh or Mesh(self.pieces, blank, np.ones(rows, bool))
         waiting = collections.deque(
@@ -99,7 +113,7 @@ class Chain:
                 done.append((mesh.part(0, good), states[:good], *(array[:good] for array in readings)))
                 start, tangents = states[good - 1], Tangents(tangents.values, slopes[good - 1])
             if good < count:
-                parts = np.clip(np.ceil(1.2 * excess[good:] ** (1 / (self.network.units + 1))), 2, 4)
+                parts = np.clip(np.ceil(1.2 * excess[good:] ** (1 / (self.sweep.units + 1))), 2, 4)
                 finer = mesh.part(good).split(np.where(excess[good:] > 1, parts, 1).astype(int))
                 budget -= len(finer.closes) - (count - good)
                 splits = 1 if good > 3 else splits + 1
