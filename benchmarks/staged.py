@@ -19,7 +19,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.neural_network import MLPRegressor
 from sklearn.preprocessing import scale
 
-from jaxuop.learn import Chain, features, granular_chain, granular_reactor
+from jaxuop.learn import BayesianNetwork, Chain, features, granular_chain, granular_reactor
 from jaxuop.learn.chain import perceptrons
 from jaxuop.learn.chain.regressors import one_thread
 from jaxuop.learn.validation import holdout
@@ -145,6 +145,9 @@ def compare(name, shapes, train, validation, test, caches):
         networks, seconds = both_clocks(lambda: perceptrons.grow(shapes, *train, np.random.RandomState(0)))
         predictors = [functools.partial(perceptrons.predict, network.layers) for network in networks]
         describe("jaxuop", predictors, seconds, cache=cache)
+    finished = BayesianNetwork(shuffle=True).fit(*train).predict
+    errors = [rmse(target, finished(inputs)) for inputs, target in (validation, test)]
+    report(name, tool="BayesianNetwork", validation_rmse=errors[0], test_rmse=errors[1])
     describe("MLPRegressor", *both_clocks(lambda: rival(shapes[::SAMPLE])))
     options = [{"activation": "tanh", "alpha": alpha} for alpha in (1e-4, 0.1, 0.3, 1.0, 3.0)]
     best = min(options, key=lambda settings: np.median(errors_of(rival(shapes[::91], **settings))))
