@@ -1,10 +1,12 @@
 """The fixed bed: python benchmarks/bed.py [PART ...] [--method solver]
 
-Timings, each in a new process with no compilation cache; with no argument these three run:
-    forward    four curves, beside CADET if CADET_PYTHON names a Python that has it
+Timings, each in a new process with no compilation cache; with no argument these four run:
+    forward    four curves, with the fixed inlet
+    danckwerts the same with the inlet that CADET has
     solver     the fit of k_f and D_h by the solver
     pinn       the same by the PINN
 Accuracy:
+    cadet      the four curves against a converged run of CADET
     exact      linear beds against their closed form
     sharp      hard beds against a finer solution
     random     fits of 20 random beds
@@ -18,8 +20,6 @@ import argparse
 import dataclasses
 import functools
 import itertools
-import json
-import os
 import runpy
 import subprocess
 import sys
@@ -28,7 +28,8 @@ from pathlib import Path
 import jax
 import numpy as np
 import pandas as pd
-from harness import report, shared, timed
+import rivals
+from harness import cold_and_warm, report, shared, timed
 
 import jaxuop as uop
 from jaxuop.physics.bed_mesh import MOST_ELEMENTS
@@ -39,16 +40,6 @@ ROOT = Path(__file__).parents[1]
 CASE = runpy.run_path(str(ROOT / "cases/bed.py"))
 FEEDS = (0.5e-3, 1e-3, 2.5e-3, 5e-3)
 HOUR = 3600.0
-
-# Runs the peer's own script, then repeats its fastest settings so that both sides give their best time.
-CADET = """
-import json, runpy, sys
-sys.argv = sys.argv[1:]
-peer = runpy.run_path(sys.argv[0])
-forward = min(peer["timed"](lambda: peer["curves"](peer["P_TRUE"], 1, 4, 1e-4))[1] for _ in range(200))
-fit = min(peer["fit"](peer["converged"], 2, 5, 1e-7)["fit_s"] for _ in range(10))
-print(json.dumps([peer["converged"].tolist(), forward, fit]))
-"""
 
 
 def error(values, true):
@@ -62,23 +53,21 @@ def reference():
     return [pd.DataFrame({"C": feed}, times) for feed in FEEDS], 1e-3 * table.to_numpy().T
 
 
-def forward():
+def forward(inlet="fixed"):
     inputs, true = reference()
-    for inlet in ("fixed", "danckwerts"):
-        bed = CASE["bench_column"](inlet=inlet)
+    bed = CASE["bench_column"](inlet=inlet)
+    found, seconds = cold_and_warm(lambda: [uop.simulate(bed, frame)["C"] for frame in inputs], 200)
+    if inlet == "danckwerts":
+        true = [
+            converged_outlet(bed, feed, frame.index)["C"] for feed, frame in zip(FEEDS, inputs, strict=True)
+        ]
+    report(f"four curves, {inlet} inlet", **seconds, error=max(map(error, found, true)))
 
-        def curves(bed=bed):
-            return [uop.simulate(bed, frame)["C"] for frame in inputs]
 
-        cold, (found, warm) = timed(curves)[1], timed(curves, 200)
-        figures = {"error": max(map(error, found, true))} if inlet == "fixed" else {}
-        if inlet == "danckwerts" and "CADET_PYTHON" in os.environ:
-            script = [shared() / "peers/cadet_bed.py", shared() / "reference"]
-            lines = subprocess.check_output([os.environ["CADET_PYTHON"], "-c", CADET, *script]).splitlines()
-            converged, peer_warm, peer_fit = json.loads(lines[-1])
-            against = max(map(error, found, 1e-3 * np.array(converged).T))
-            figures = {"error": against, "cadet_warm_s": peer_warm, "cadet_fit_s": peer_fit}
-        report(f"four curves, {inlet} inlet", cold_s=cold, warm_s=warm, **figures)
+def cadet():
+    bed, converged = CASE["bench_column"](inlet="danckwerts"), 1e-3 * np.array(rivals.cadet()[0]["curves"]).T
+    found = [uop.simulate(bed, frame)["C"] for frame in reference()[0]]
+    report("four curves against CADET", error=max(map(error, found, converged)))
 
 
 def calibrate(method, repeats=10):
@@ -226,8 +215,18 @@ def pfas(method, half=False):
     )
 
 
-TIMINGS = {"forward": forward, "solver": lambda: calibrate("solver"), "pinn": lambda: calibrate("pinn")}
-PLAIN = TIMINGS | {"exact": exact, "sharp": sharp, "paper": lambda: calibrate(uop.PINN.paper(), repeats=0)}
+TIMINGS = {
+    "forward": forward,
+    "danckwerts": lambda: forward("danckwerts"),
+    "solver": lambda: calibrate("solver"),
+    "pinn": lambda: calibrate("pinn"),
+}
+PLAIN = TIMINGS | {
+    "cadet": cadet,
+    "exact": exact,
+    "sharp": sharp,
+    "paper": lambda: calibrate(uop.PINN.paper(), repeats=0),
+}
 BY_METHOD = {"random": random, "bands": bands, "pfas": pfas, "forecast": functools.partial(pfas, half=True)}
 
 if __name__ == "__main__":

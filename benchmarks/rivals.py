@@ -16,6 +16,15 @@ PACKAGES = {
     "torch": ["torch==2.13.0", "deepxde==1.15.0"],
     "cadet": ["cadet-python", "scipy"],
 }
+# CADET's script times each call once. This repeats its fastest settings as often as ours are repeated.
+REPEAT_CADET = """
+import json, runpy, sys
+sys.argv = sys.argv[1:]
+peer = runpy.run_path(sys.argv[0])
+forward = min(peer["timed"](lambda: peer["curves"](peer["P_TRUE"], 1, 4, 1e-4))[1] for _ in range(200))
+fit = min(peer["fit"](peer["converged"], 2, 5, 1e-7)["fit_s"] for _ in range(10))
+print(json.dumps({"curves": peer["converged"].tolist(), "best_forward_s": forward, "best_fit_s": fit}))
+"""
 
 
 def python(name):
@@ -83,17 +92,24 @@ def aquakin_fit():
     return {"cold_s": found["fit_cold_s"], "warm_s": found["fit_warm_s"], "error": error, "peak_mb": peak}
 
 
+@functools.cache
+def cadet():
+    script = shared() / "peers/cadet_bed.py"
+    lines, peak = measured(python("cadet"), "-c", REPEAT_CADET, script, shared() / "reference")
+    return lines[-2] | lines[-1], peak
+
+
 def cadet_forward():
-    found, peak = run("cadet", "cadet_bed")
-    good = [tried for name, tried in found.items() if name.startswith("forward") and tried["error"] < 1e-4]
-    return min(good, key=lambda tried: tried["warm_s"]) | {"cold_s": found["first_call_s"], "peak_mb": peak}
+    found, peak = cadet()
+    seconds = {"cold_s": found["first_call_s"], "warm_s": found["best_forward_s"]}
+    return seconds | {"error": found["forward (1, 4, 0.0001)"]["error"], "peak_mb": peak}
 
 
 def cadet_fit():
-    found, peak = run("cadet", "cadet_bed")
+    found, peak = cadet()
     fit = found["fit to its own curve"]
     error = max(map(abs, fit["k_f_and_D_h_errors"]))
-    return {"cold_s": fit["fit_s"], "warm_s": fit["fit_s"], "error": error, "peak_mb": peak}
+    return {"cold_s": fit["fit_s"], "warm_s": found["best_fit_s"], "error": error, "peak_mb": peak}
 
 
 def aquakin_plant():

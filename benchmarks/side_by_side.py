@@ -48,7 +48,11 @@ JOBS = {
         "tanks.py partial solver",
         {"CasADi, RK4": partial(rivals.casadi, "fit", "rk4", "partial")},
     ),
-    "bed, simulate four curves": ("bed.py forward", {"CADET": rivals.cadet_forward}),
+    "bed, simulate four curves": ("bed.py danckwerts", {"CADET": rivals.cadet_forward}),
+    "bed, the same with a fixed inlet": (
+        "bed.py forward",
+        {"CADET, with its own inlet": rivals.cadet_forward},
+    ),
     "bed, PINN fit": (
         "bed.py pinn",
         {"jinns": partial(rivals.trained, "jinns", "jinns_bed", 60, "param_error", 1e-3)},

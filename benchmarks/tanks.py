@@ -49,7 +49,7 @@ def tank(method="pinn"):
 
 def forward():
     model, influent, solution, start = sludge()
-    run, seconds = cold_and_warm(lambda: uop.simulate(model, influent, start), 50)
+    run, seconds = cold_and_warm(lambda: uop.simulate(model, influent, start))
     report("sludge, simulate", **seconds, error=error(run, solution))
 
 
