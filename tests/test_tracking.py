@@ -1,5 +1,7 @@
 """A tank whose state a random load disturbs is linear, so its exact filter is known."""
 
+import dataclasses
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -24,6 +26,11 @@ NEW = READINGS.iloc[600:700]
 @pytest.fixture(scope="module")
 def fit():
     return uop.fit(decay_tank(1.5), INPUTS, READINGS.iloc[:600], "k", method="solver")
+
+
+@pytest.fixture(scope="module")
+def learned(fit):
+    return tracked(fit, NEW.iloc[:1], drift=None).drift
 
 
 def tracked(fit, readings=NEW, horizon=3 * STEP, inputs=INPUTS, **settings):
@@ -55,29 +62,30 @@ def test_states_forecasts_and_bands_are_kalmans(fit):
 
 
 @pytest.mark.parametrize("hold", [False, True])
-def test_a_forecast_knows_no_later_reading_and_if_held_no_later_input(fit, hold):
+def test_a_forecast_knows_no_later_reading_and_if_held_no_later_input(fit, learned, hold):
     readings, inputs = NEW.copy(), INPUTS.copy()
     readings.iloc[50:] += 3
     inputs.iloc[650 if hold else 653 :, 0] *= 2
-    before = tracked(fit, hold=hold, drift=None)
-    after = tracked(fit, readings, inputs=inputs, hold=hold, drift=None)
+    drift = dataclasses.replace(learned, widened_for=None)
+    before = tracked(fit, hold=hold, drift=drift)
+    after = tracked(fit, readings, inputs=inputs, hold=hold, drift=drift)
     pd.testing.assert_frame_equal(before.forecast.iloc[:50], after.forecast.iloc[:50])
     pd.testing.assert_frame_equal(before.states.iloc[:50], after.states.iloc[:50])
     assert (after.forecast["Y", "estimate"] - before.forecast["Y", "estimate"]).iloc[50] > 0.3
 
 
-def test_the_learned_drift_forecasts_as_well_as_the_true_one_with_honest_bands(fit):
-    learned, exact = (tracked(fit, READINGS.iloc[600:], drift=drift) for drift in (None, TRUE_DRIFT))
-    assert learned.scores.rmse["Y"] < 1.03 * exact.scores.rmse["Y"]
-    assert 0.91 < learned.scores.covered["Y"] < 0.98
-    assert learned.scores.ratio["Y"] < 1
-    assert tracked(fit, horizon="1h", drift=learned.drift).drift.widened_for == (1 / 24, False)
-    assert learned.plot().axes[0].get_ylabel() == "Y [g/m3]"
+def test_the_learned_drift_forecasts_as_well_as_the_true_one_with_honest_bands(fit, learned):
+    found, exact = (tracked(fit, READINGS.iloc[600:], drift=drift) for drift in (learned, TRUE_DRIFT))
+    assert found.scores.rmse["Y"] < 1.03 * exact.scores.rmse["Y"]
+    assert 0.91 < found.scores.covered["Y"] < 0.98
+    assert found.scores.ratio["Y"] < 1
+    assert tracked(fit, horizon="1h", drift=learned).drift.widened_for == (1 / 24, False)
+    assert found.plot().axes[0].get_ylabel() == "Y [g/m3]"
 
 
-def test_bands_adapt_to_a_plant_that_grows_rougher(fit):
+def test_bands_adapt_to_a_plant_that_grows_rougher(fit, learned):
     rougher = REST + 2 * (READINGS.iloc[600:] - REST)
-    assert 0.9 < tracked(fit, rougher, drift=None).scores.covered["Y"] < 0.97
+    assert 0.9 < tracked(fit, rougher, drift=learned).scores.covered["Y"] < 0.97
 
 
 def test_tracking_sets_out_from_the_fitted_state(fit):

@@ -12,8 +12,10 @@ from jaxtyping import Bool, Float
 
 from ...data.signals import Pieces
 from ...physics.bed import Bed
+from ...solve.choice import stepper_for
 from ...solve.setup import Setup
-from ...solve.simulate import require_start
+from ...solve.simulate import integrate, require_start
+from ..forecast import fitted
 from ..observations import Observations
 from .drift import Drift, adapted
 from .kalman import Belief, Dynamics, Move, Spreads, View, advanced, first_belief, updated
@@ -75,8 +77,8 @@ class Record:
     @functools.cached_property
     def sizes(self) -> Any:
         """Each state's typical size in the fit's record."""
-        places = [self.fit.states.names.index(name) for name in self.fit.model.states]
-        sizes = np.sqrt(np.mean(np.asarray(self.fit.states.values)[:, places] ** 2, axis=0))
+        setup = fitted(self.fit)
+        sizes = np.sqrt(np.mean(integrate(setup, stepper_for(setup.model), setup.times)[0] ** 2, axis=0))
         return np.maximum(sizes, 1e-3 * np.asarray(self.dynamics.setup.beginning[1]))
 
     @functools.cached_property
