@@ -22,8 +22,8 @@ from .physics.neural import Hybrid, HybridIsotherm, NeuralODE
 from .physics.neural.learner import learners
 from .physics.sorption import Isotherm
 from .report.comparison import FORECAST, TRAINING, Comparison, Entry
+from .solve.integrate import SimulationError
 from .solve.setup import Setup, Start
-from .solve.simulate import SimulationError
 
 _BASELINES = {"MLP": "MLP", "lagged MLP": "LaggedMLP", "LSTM": "LSTM"}
 _METHODS = (*_BASELINES, "neural ODE", "hybrid", "PINN", "solver")

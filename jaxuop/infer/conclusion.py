@@ -8,7 +8,7 @@ import numpy as np
 from ..physics.bed import Bed
 from ..physics.bed_mesh import Mesh
 from ..solve.choice import stepper_for
-from ..solve.simulate import SimulationError, integrate
+from ..solve.integrate import SimulationError, integrate
 from .checks import failures, network_gap
 from .estimate import has_effect
 from .methods import PINN, Solver

@@ -11,8 +11,8 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from ..solve.choice import stepper_for
+from ..solve.integrate import SimulationError, integrate, traced_rows
 from ..solve.march import Marcher
-from ..solve.simulate import SimulationError, integrate, traced_readings
 from .least_squares import Quadratic, least_squares
 from .noise import FLOOR, Noise, first_noise, likelihood, misfit, relearn, reshape, set_aside
 from .observations import Samples
@@ -195,8 +195,6 @@ def _together(
 ) -> Any:
     def simulate(unknown: Any) -> Any:
         values, start, scales = opening.at(marcher.system, steady, unknown)
-        return traced_readings(marcher, names, values, scales, pieces, start, jnp.arange(len(pieces.length)))[
-            0
-        ]
+        return traced_rows(marcher, names, values, scales, pieces, start, jnp.arange(len(pieces.length)))[1]
 
     return jax.vmap(simulate)(unknowns)

@@ -14,10 +14,11 @@ from ..physics.bed import Bed
 from ..physics.model import Model
 from ..report.scores import scores
 from ..solve.choice import stepper_for
+from ..solve.integrate import integrate, require_start
+from ..solve.refinement import resolved
 from ..solve.resolution import on_mesh, regridded
 from ..solve.run import Run
 from ..solve.setup import Setup, Start
-from ..solve.simulate import integrate, require_start, resolved
 from ..solve.system import System
 from .launch import Launch
 from .observations import gather, measured_columns

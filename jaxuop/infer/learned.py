@@ -13,7 +13,7 @@ from ..data.names import match, suggest
 from ..physics.neural.hybrid import Corrected, HybridIsotherm
 from ..physics.neural.learner import learners
 from ..solve.choice import stepper_for
-from ..solve.simulate import integrate
+from ..solve.integrate import integrate
 from ..solve.system import System, Values
 
 if TYPE_CHECKING:

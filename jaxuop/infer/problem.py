@@ -17,9 +17,9 @@ from ..physics.bed import Bed
 from ..physics.model import Model
 from ..physics.neural.learner import with_weights
 from ..physics.parameters import Range
+from ..solve.integrate import require_start
 from ..solve.resolution import finest, on_mesh
 from ..solve.setup import Setup, Start, states_named
-from ..solve.simulate import require_start
 from ..solve.system import System
 from .launch import Launch, Opening
 from .neural import NETWORK, scale_networks, weight_unknowns

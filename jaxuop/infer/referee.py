@@ -8,9 +8,9 @@ from jaxtyping import Float
 
 from ..physics.bed import Bed
 from ..physics.bed_mesh import MOST_ELEMENTS, Mesh
+from ..solve.refinement import resolved
 from ..solve.resolution import ROUGH, finer, finest, first_mesh, on_mesh, roughness
 from ..solve.setup import Setup
-from ..solve.simulate import resolved
 from ..solve.steppers import Stepper
 from .estimate import Estimate
 from .noise import likelihood, misfit

@@ -13,8 +13,8 @@ from ..infer.forecast import fitted, read_at
 from ..infer.observations import gather, measured_columns
 from ..infer.result import Fit
 from ..report.scores import scores
+from ..solve.integrate import SimulationError
 from ..solve.run import Run
-from ..solve.simulate import SimulationError
 from .baselines import LSTM
 
 _STRAY_RUNS = 8

@@ -13,8 +13,9 @@ from dataclasses import dataclass
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import nnx
 from jaxtyping import Array, Float
+
+from .flax_nnx import nnx
 
 Windows = Float[Array | np.ndarray, "batch length inputs"]
 Outputs = Float[Array, "batch outputs"]

@@ -11,8 +11,9 @@ from ..data.columns import Table
 from ..physics.bed import Bed
 from ..physics.model import Model
 from .choice import stepper_for
+from .integrate import integrate
+from .refinement import resolved
 from .setup import Setup, Start, is_timed
-from .simulate import integrate, resolved
 
 Limits = Float[np.ndarray, "solutes fractions"]
 

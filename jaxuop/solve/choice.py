@@ -50,8 +50,3 @@ def over_a_net(program: Callable, system: System, stepper: Stepper, *arguments: 
     if cursor.status == Status.TOO_STIFF and stepper != net and not isinstance(stepper, Rosenbrock):
         return over_a_net(program, system, net, *arguments)
     return stepper, cursor, *results
-
-
-def with_safety_net(stepper: Stepper) -> tuple[Stepper, ...]:
-    """The stepper, and then one for what it finds too stiff. That one is dense, and of no use to a bed."""
-    return (stepper,) if isinstance(stepper, Rosenbrock) else (stepper, Diffrax(stepper.tolerance))

@@ -16,10 +16,10 @@ from jaxtyping import Bool, Float
 from ..data.columns import Table
 from ..physics.model import Model
 from .cores import available_cores, serial_algebra
+from .integrate import SimulationError
 from .members import Members, Summary
 from .run import Run
 from .setup import Start
-from .simulate import SimulationError
 
 
 @dataclasses.dataclass(frozen=True)

@@ -17,10 +17,11 @@ from ..physics.model import Model
 from ..physics.plant import Plant
 from ..physics.tank import Tank
 from .choice import stepper_for
+from .integrate import traced_rows
 from .march import Marcher
 from .run import Run
 from .setup import Setup, Start, begin
-from .simulate import simulate, traced_readings
+from .simulate import simulate
 from .steady import settle
 
 Summary = Callable[[Model, Run], Mapping[str, Any]]
@@ -201,7 +202,7 @@ def _program(
     def member(job: _Job) -> tuple:
         default = settle(marcher.system, job.values, job.mean) if steady else 0 * job.chosen
         state, scales = begin(marcher.system, job.values, job.mean, default, job.named, job.chosen)
-        readings, ok = traced_readings(marcher, names, job.values, scales, job.pieces, state, job.rows)
+        _, readings, ok = traced_rows(marcher, names, job.values, scales, job.pieces, state, job.rows)
         return readings if columns is None else readings[:, np.array(columns, int)], ok
 
     if jax.local_device_count() == 1:

@@ -7,8 +7,8 @@ import numpy as np
 
 from ...solve.choice import stepper_for
 from ...solve.compiled import chunk_size, chunks
+from ...solve.integrate import read_chunk
 from ...solve.resolution import as_network
-from ...solve.simulate import read_chunk
 from ..estimate import Estimate, Estimator, Starts, has_effect
 from ..methods import PINN
 from ..noise import first_noise, relearn

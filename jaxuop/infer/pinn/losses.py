@@ -14,7 +14,7 @@ from jaxtyping import Array, Float, Int
 
 from ...data.signals import Pieces, Signals
 from ...physics.model import State
-from ...solve.simulate import SimulationError, read_sensors, require_start
+from ...solve.integrate import SimulationError, read_sensors, require_start
 from ...solve.system import InputVector, System, Values
 from ..methods import Stage
 from ..problem import Opening, Problem

@@ -11,8 +11,8 @@ import pandas as pd
 
 from ...data.columns import Table
 from ...solve.choice import stepper_for
+from ...solve.integrate import integrate
 from ...solve.setup import Start
-from ...solve.simulate import integrate
 from ..forecast import fitted, prepared
 from ..noise import FLOOR, misfit
 from ..observations import gather, measured_columns

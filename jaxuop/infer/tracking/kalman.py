@@ -13,11 +13,11 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from ...data.signals import Pieces
-from ...solve.choice import marcher_for, stepper_for, with_safety_net
+from ...solve.choice import over_a_net, stepper_for
 from ...solve.compiled import chunks, fused
+from ...solve.integrate import SimulationError
 from ...solve.march import Cursor, Marcher, Status, Tangents
 from ...solve.setup import Setup
-from ...solve.simulate import SimulationError
 from ..launch import Launch, Opening
 from ..sensitivities import read_with_tangents
 from ..unknowns import Point, Unknowns
@@ -160,7 +160,9 @@ class Dynamics:
         values, state, scales, tangents = self._launch(mean)
         cursor = Cursor.at(state)
         for _, piece in chunks(pieces, 1):
-            last, pushed = self._across(values, scales, piece, cursor, tangents)
+            _, last, pushed = over_a_net(
+                _cross, self.setup.system, self._fixed[0], values, scales, piece, cursor, tangents
+            )
             if last.status != Status.OK or not np.isfinite(pushed).all():
                 raise SimulationError(
                     f"The model has no solution from the updated state before {self.setup.clock.show(ends)}. "
@@ -171,15 +173,6 @@ class Dynamics:
         length, relaxed = pieces.length.sum(), np.log(np.maximum(slopes.diagonal() ** 2, 1e-12))
         share = np.divide(np.expm1(relaxed), relaxed, out=np.ones(self.count), where=relaxed != 0)
         return Move(length, before, cursor.state, slopes, length * share)
-
-    def _across(self, *arguments: Any) -> tuple[Cursor, Any]:
-        """One piece, by the first stepper that does not find it too stiff."""
-        found: Any = None
-        for stepper in with_safety_net(self._fixed[0]):
-            found = jax.device_get(_cross(marcher_for(self.setup.system, stepper), *arguments))
-            if found[0].status != Status.TOO_STIFF:
-                break
-        return found
 
     def view(self, mean: Vector, inputs: Float[np.ndarray, " inputs"]) -> View:
         """What is read under these inputs, with the sensors' biases."""

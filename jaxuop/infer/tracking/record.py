@@ -13,8 +13,8 @@ from jaxtyping import Bool, Float
 from ...data.signals import Pieces
 from ...physics.bed import Bed
 from ...solve.choice import stepper_for
+from ...solve.integrate import integrate, require_start
 from ...solve.setup import Setup
-from ...solve.simulate import integrate, require_start
 from ..forecast import fitted
 from ..observations import Observations
 from .drift import Drift, adapted
