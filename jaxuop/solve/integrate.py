@@ -13,7 +13,7 @@ from ..data.signals import Pieces
 from ..physics.bed import Bed
 from ..physics.model import State
 from .choice import over_a_net
-from .compiled import chunk_size, chunks, each_row, fused, program
+from .compiled import chunk_size, chunks, each_row, fused
 from .derivatives import trajectory
 from .march import Cursor, Marcher, Status
 from .setup import Setup
@@ -53,8 +53,8 @@ def integrate(
             raise SimulationError(_diagnose(setup, last, time, scales))
         parts.append([np.asarray(result)[:count] for result in results])
         cursor, done = Cursor.at(last.state, last.length), done + count
-    states, readings = (np.concatenate(arrays)[rows] for arrays in zip(*parts, strict=True))
-    return states, readings
+    states, readings = parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts, strict=True))
+    return states.take(rows, axis=0), readings.take(rows, axis=0)
 
 
 def read_sensors(system: System, names: tuple[str, ...], values: Values, states: Any, inputs: Any) -> Array:
@@ -75,7 +75,7 @@ def read_chunk(
     return each_row(read, count, (states, inputs), values)
 
 
-@program(static=2)
+@functools.partial(jax.jit, static_argnums=(0, 1))
 def _chunk(
     marcher: Marcher,
     names: tuple[str, ...],

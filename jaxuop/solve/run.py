@@ -1,9 +1,10 @@
 """The result of a simulation."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-import equinox as eqx
+import jax
 import numpy as np
 import pandas as pd
 from jaxtyping import Array, Bool, Float
@@ -16,7 +17,9 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-class Run(eqx.Module):
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Run:
     """States and derived quantities over time. It is a pytree, so it passes through JAX's transformations.
 
     Attributes:
@@ -29,12 +32,10 @@ class Run(eqx.Module):
     t: Float[Array | np.ndarray, "*batch times"]
     values: Float[Array | np.ndarray, "*batch times names"]
     ok: Bool[Array | np.ndarray, "*batch"]
-    names: tuple[str, ...] = eqx.field(static=True)
-    units: tuple[str | None, ...] = eqx.field(static=True)
-    clock: Clock = eqx.field(static=True)
+    names: tuple[str, ...] = dataclasses.field(metadata={"static": True})
+    units: tuple[str | None, ...] = dataclasses.field(metadata={"static": True})
+    clock: Clock = dataclasses.field(metadata={"static": True})
     profiles: Profiles | None = None
-
-    __getattribute__ = object.__getattribute__  # As for a model. # pyright: ignore[reportAssignmentType]
 
     def __getitem__(self, name: str) -> Any:
         return self.values[..., self.names.index(self.find(name))]
