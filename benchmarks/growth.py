@@ -111,8 +111,9 @@ def transit(size):
 
 
 def chain(size):
-    records = uop.learn.granular_reactor(475 * size, seed=11)
-    return lambda: uop.learn.granular_chain().fit(records)
+    records = uop.learn.granular_reactor(475 * size, seed=11).measured
+    inputs = ["OLR", "NH4_in", "pH", "temperature", "settling_time", "exchange_ratio"]
+    return lambda: uop.learn.Chain(inputs, [["NH4_out"]], quick=True).fit(records)
 
 
 def dosing(size):

@@ -54,10 +54,10 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         for name, path, options in files(Path(folder), rows):
             _, cold = timed(partial(uop.read, path))
-            ours, warm = timed(partial(uop.read, path), 2)
-            _, wall = timed(partial(uop.read, path), 2, time.perf_counter)
-            _, plain_wall = timed(partial(with_pandas, path, options), 2, time.perf_counter)
-            theirs, plain = timed(partial(with_pandas, path, options), 2)
+            ours, warm = timed(partial(uop.read, path), 5)
+            _, wall = timed(partial(uop.read, path), 5, time.perf_counter)
+            _, plain_wall = timed(partial(with_pandas, path, options), 5, time.perf_counter)
+            theirs, plain = timed(partial(with_pandas, path, options), 5)
             same = ours.equals(theirs)
             report(
                 f"read/{name}",

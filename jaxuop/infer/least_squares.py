@@ -98,13 +98,21 @@ def least_squares(
         free = ~(((x <= bounds[0]) & (gradient > 0)) | ((x >= bounds[1]) & (gradient < 0)))
         size = xp.maximum(curvature.diagonal().max(), xp.finfo(x.dtype).tiny ** 0.5)
 
+        solve = _solver(curvature, free, -gradient)
+
         def damped(damping: Scalar) -> tuple[Scalar, Vector]:
-            step = _solve(curvature, damping * size, free, -gradient)
-            return damping, xp.minimum(xp.maximum(x + step, bounds[0]), bounds[1]) - x
+            return damping, xp.minimum(xp.maximum(x + solve(damping * size), bounds[0]), bounds[1]) - x
+
+        def too_long(found: tuple[Scalar, Vector]) -> Any:
+            return abs(found[1]).max() > radius
 
         found = damped(damping)
-        if max_change is not None:
-            found = loop(lambda p: abs(p[1]).max() > radius, lambda p: damped(3 * p[0]), found)
+        if max_change is not None and (traced or too_long(found)):
+            # The least power of three that brings the step within the radius, found in long strides first.
+            enough = loop(too_long, lambda found: damped(81 * found[0]), found)[0]
+            found = loop(
+                too_long, lambda found: damped(3 * found[0]), damped(xp.maximum(enough / 27, damping))
+            )
         damping, step = found
         return damping, step, -step @ (gradient + curvature @ step / 2)
 
@@ -165,14 +173,17 @@ def _while(condition: Callable[[Any], Any], body: Callable[[Any], Any], state: A
     return state
 
 
-def _solve(curvature: Any, shift: Scalar, free: Any, target: Vector) -> Vector:
-    """Solve `(curvature + shift I) step = target` in the free unknowns; the others stay put."""
+def _solver(curvature: Any, free: Any, target: Vector) -> Callable[[Scalar], Vector]:
+    """For a shift, the step that solves `(curvature + shift I) step = target`. Only free unknowns move."""
+    target = target * free
     if scipy.sparse.issparse(curvature):
-        mask = scipy.sparse.diags_array(free.astype(float))
-        matrix = mask @ curvature @ mask + shift * scipy.sparse.eye_array(len(target))
-        return scipy.sparse.linalg.splu(matrix.tocsc()).solve(target * free)
+        mask, ones = scipy.sparse.diags_array(free.astype(float)), scipy.sparse.eye_array(len(target))
+        masked = mask @ curvature @ mask
+        return lambda shift: scipy.sparse.linalg.splu((masked + shift * ones).tocsc()).solve(target)
     xp: Any = jnp if isinstance(curvature, jax.Array) else np
-    matrix = curvature * xp.outer(free, free) + shift * xp.eye(len(target), dtype=target.dtype)
+    masked, ones = curvature * (free[:, None] & free[None]), xp.eye(len(target), dtype=target.dtype)
     if xp is np:
-        return np.linalg.solve(matrix, target * free)
-    return jax.scipy.linalg.cho_solve(jax.scipy.linalg.cho_factor(matrix), target * free)
+        return lambda shift: np.linalg.solve(masked + shift * ones, target)
+    return lambda shift: jax.scipy.linalg.cho_solve(
+        jax.scipy.linalg.cho_factor(masked + shift * ones), target
+    )
