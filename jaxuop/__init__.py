@@ -25,7 +25,7 @@ from .physics.sorption import Freundlich, Grains, Isotherm, Langmuir, Linear, So
 from .physics.tank import Tank
 from .report.export import export
 from .report.indices import indices
-from .report.storage import load
+from .report.storage import load, save
 from .settings import configure_jax
 from .solve.breakthrough import breakthrough
 from .solve.ensemble import Ensemble, ensemble
@@ -81,6 +81,7 @@ __all__ = [
     "monod",
     "parameter",
     "read",
+    "save",
     "schedule",
     "simulate",
     "steady_state",
