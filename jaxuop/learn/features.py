@@ -1,5 +1,6 @@
 """From a user's table to a learner's inputs. A row's features never draw on a later row."""
 
+import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, Self
@@ -103,8 +104,10 @@ class Preparation:
 
     def fit(self, table: ArrayLike) -> Self:
         """Learn the scales and the regressions."""
+        # scikit-learn needs this switch before 1.10, and warns of it from then on.
+        with warnings.catch_warnings(action="ignore"):
+            from sklearn.experimental import enable_iterative_imputer  # noqa: F401
         from sklearn import config_context
-        from sklearn.experimental import enable_iterative_imputer  # noqa: F401
         from sklearn.impute import IterativeImputer  # pyright: ignore[reportAttributeAccessIssue]
         from sklearn.linear_model import Ridge
         from sklearn.preprocessing import StandardScaler

@@ -168,7 +168,8 @@ def _clock_change(moments: pd.Series) -> int | None:
                 and step < hour
             ):
                 return int(line)  # pyright: ignore[reportArgumentType]
-    days = np.arange(ordered[0].astype("M8[D]"), ordered[-1].astype("M8[D]") + 1)
+    day = np.timedelta64(1, "D")
+    days = np.arange(ordered[0].astype("M8[D]"), ordered[-1].astype("M8[D]") + day, day)
     sundays = days[np.is_busday(days, weekmask="Sun")]
     edges = np.array([ordered.searchsorted(sundays + at * hour) for at in range(6)])
     counts, months = np.diff(edges, axis=0).T, pd.Series(sundays).dt.month

@@ -147,8 +147,10 @@ def _spelled_times(
 def _time_index(label: str, times: pd.Series, timezone: str | None) -> pd.Series:
     """The times in order, by line number. Rows that share a time mark a jump, and keep their order."""
     if not times.is_monotonic_increasing:
-        steps = np.diff(times.to_numpy(times.dtype.base))  # pyright: ignore[reportAttributeAccessIssue]
-        if (steps < 0).sum() > 9 * (steps > 0).sum():  # The newest row comes first.
+        values = times.to_numpy(times.dtype.base)  # pyright: ignore[reportAttributeAccessIssue]
+        if (values[1:] < values[:-1]).sum() > 9 * (
+            values[1:] > values[:-1]
+        ).sum():  # The newest row comes first.
             times = times.iloc[::-1]
     if times.dtype.kind == "M":
         label, times = split_label(label)[0], in_zone(times.dt.as_unit("us"), timezone)
