@@ -11,7 +11,7 @@ from ..physics.model import State
 from ..solve.compiled import each_row, program
 from ..solve.march import Tangents
 from ..solve.setup import begin
-from ..solve.steady import settle
+from ..solve.steady import calm_rate, settle
 from ..solve.system import InputVector, System, Values
 
 Own = Float[Array | np.ndarray, " unknowns"]
@@ -76,11 +76,7 @@ def _drifts(system: System, mean: InputVector, point: tuple, ways: tuple) -> Flo
     """How the rate at the steady state changes along each way of moving the numbers and the state."""
 
     def push(way: tuple, point: tuple, mean: InputVector) -> State:
-        def rate(values: Values, state: State) -> State:
-            model = system.model(values)
-            return model.with_core(model.core.calmed()).rate(state, system.named(mean))
-
-        return jax.jvp(rate, point, way)[1]
+        return jax.jvp(lambda values, state: calm_rate(system, values, mean)(state), point, way)[1]
 
     return each_row(push, len(ways[0]), (ways,), point, mean)
 

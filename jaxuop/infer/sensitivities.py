@@ -47,7 +47,7 @@ class Integrator:
         cursor, tangents, parts = Cursor.at(launch.start), launch.tangents, []
         for count, part in chunks(self.pieces, chunk_size(tangents.state.size, 512)):
             arguments = (launch.values, launch.scales, part, count, cursor, tangents)
-            _, last, states, slopes = over_a_net(_march, self.system, self.stepper, *arguments)
+            _, last, states, slopes = over_a_net(march_with_tangents, self.system, self.stepper, *arguments)
             if last.status != Status.OK:
                 return no_readings(len(self.pieces.length), launch, self.names), launch
             found = _read(
@@ -91,7 +91,8 @@ def read_with_tangents(
 
 
 @program(static=1)
-def _march(marcher: Marcher, *arguments: Any) -> tuple:
+def march_with_tangents(marcher: Marcher, *arguments: Any) -> tuple:
+    """`Marcher.run_with_tangents`, compiled."""
     return fused(marcher.run_with_tangents)(*arguments)
 
 

@@ -75,6 +75,7 @@ def read_chunk(
     return each_row(read, count, (states, inputs), values)
 
 
+# Not a `program`: this loop does gain from full optimisation, by about a fifth.
 @functools.partial(jax.jit, static_argnums=(0, 1))
 def _chunk(
     marcher: Marcher,

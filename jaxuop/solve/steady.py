@@ -57,7 +57,7 @@ def _root_jvp(system: System, primals: tuple, tangents: tuple) -> tuple[State, S
 
         def rate(point: Array) -> State:
             state, numbers, load = jnp.split(point, [size, size + len(values)])
-            return _rate(system, numbers, load)(state)
+            return calm_rate(system, numbers, load)(state)
 
         columns = fused(lambda *parts: _linearised(rate, jnp.concatenate(parts))[1])(state, values, inputs)
         return state, -jnp.linalg.solve(columns[:size].T, columns[size:].T)
@@ -71,7 +71,8 @@ def _in_turn(function: Callable) -> Callable:
     return jax.custom_batching.sequential_vmap(function) if jax.default_backend() == "cpu" else function
 
 
-def _rate(system: System, values: Values, inputs: InputVector) -> Callable[[State], State]:
+def calm_rate(system: System, values: Values, inputs: InputVector) -> Callable[[State], State]:
+    """The rate whose root is the steady state."""
     model = system.model(values)
     return functools.partial(model.with_core(model.core.calmed()).rate, inputs=system.named(inputs))
 
@@ -90,7 +91,7 @@ def _search(system: System, values: Values, inputs: InputVector) -> State:
 
     def equations(values: Values, inputs: InputVector, search: _Search) -> tuple[State, Columns]:
         """The rate, and the matrix of an implicit step, bordered by that rate as a last column."""
-        slope, columns = _linearised(_rate(system, values, inputs), search.state)
+        slope, columns = _linearised(calm_rate(system, values, inputs), search.state)
         fastest = jnp.maximum(largest(abs(columns.ravel()[:: len(slope) + 1])), 1e-30)
         bordered = jnp.pad(joined([columns, slope[None]]), ((0, 0), (0, 1)))
         return slope, fastest / search.length * jnp.eye(len(bordered)) - bordered

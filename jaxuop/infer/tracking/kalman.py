@@ -14,12 +14,12 @@ from jaxtyping import Float, Int
 
 from ...data.signals import Pieces
 from ...solve.choice import over_a_net, stepper_for
-from ...solve.compiled import chunks, fused
+from ...solve.compiled import chunks
 from ...solve.integrate import SimulationError
-from ...solve.march import Cursor, Marcher, Status, Tangents
+from ...solve.march import Cursor, Status, Tangents
 from ...solve.setup import Setup
 from ..launch import Launch, Opening
-from ..sensitivities import read_with_tangents
+from ..sensitivities import march_with_tangents, read_with_tangents
 from ..unknowns import Point, Unknowns
 
 Vector = Float[np.ndarray, " size"]
@@ -159,10 +159,11 @@ class Dynamics:
             return Move(0.0, before, mean[: self.count], self._directions.T, np.zeros(self.count))
         values, state, scales, tangents = self._launch(mean)
         cursor = Cursor.at(state)
+        # One piece at a time, since the filter stops too often to fill a longer chunk.
         for _, piece in chunks(pieces, 1):
-            _, last, pushed = over_a_net(
-                _cross, self.setup.system, self._fixed[0], values, scales, piece, cursor, tangents
-            )
+            arguments = (values, scales, piece, 1, cursor, tangents)
+            _, last, _, found = over_a_net(march_with_tangents, self.setup.system, self._fixed[0], *arguments)
+            pushed = np.asarray(found)[0]
             if last.status != Status.OK or not np.isfinite(pushed).all():
                 raise SimulationError(
                     f"The model has no solution from the updated state before {self.setup.clock.show(ends)}. "
@@ -190,10 +191,3 @@ class Dynamics:
         least = np.where(self._fixed[2] & (earlier >= 0), _LEAST_KEPT * earlier, -np.inf)
         mean[: self.count] = np.maximum(mean[: self.count], least)
         return belief._replace(mean=mean)
-
-
-@functools.partial(jax.jit, static_argnums=0)
-def _cross(marcher: Marcher, values: Any, scales: Any, piece: Pieces, *start: Any) -> tuple[Cursor, Any]:
-    """One piece at a time, since the filter stops too often to fill a longer chunk."""
-    cursor, _, slopes = fused(marcher.run_with_tangents)(values, scales, piece, 1, *start)
-    return cursor, slopes[0]

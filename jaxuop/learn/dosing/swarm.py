@@ -5,7 +5,6 @@ Dosing for Better Controlling Drinking Water Quality".
 """
 
 import functools
-import os
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -15,6 +14,8 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from jaxtyping import Array, Float
+
+from ...solve.cores import available_cores
 
 Population = Float[np.ndarray, "repetitions weights"]
 
@@ -96,7 +97,7 @@ class Swarm:
             return jax.device_get(_repeat(self, batch, training, validation))
 
         # XLA keeps such small operations on one core, so the batches take a core each.
-        with ThreadPoolExecutor(os.cpu_count()) as pool:
+        with ThreadPoolExecutor(available_cores()) as pool:
             weights, errors = zip(*pool.map(run, range(0, repetitions, _BATCH)), strict=True)
         return np.concatenate(weights), np.concatenate(errors)
 
