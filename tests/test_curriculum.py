@@ -66,10 +66,10 @@ for method in ("pinn", "solver", uop.PINN.paper(adam=500, lbfgs=500, **{SMALL}))
 def test_collocation_points_shard_over_devices_and_give_the_same_steps():
     script = f"""
 import jax, jaxuop as uop
-from jaxuop.infer.pinn import joint
+from jaxuop.infer.pinn import rounds
 from tests.tanks import *
-steps, spread = joint._steps, set()
-joint._steps = lambda *given: spread.add(len(given[1].points.devices())) or steps(*given)
+steps, spread = rounds._steps, set()
+rounds._steps = lambda *given: spread.add(len(given[1].points.devices())) or steps(*given)
 method = uop.PINN(uop.MLP(**{SMALL}), [uop.Stage("adam", 100, physics=1)])
 print(uop.fit(decay_tank(0.5), LOAD, samples(20), ["k"], EMPTY, method=method).model.kinetics.k, *spread)
 """

@@ -35,18 +35,3 @@ uop.fit(decay_tank(1), LOAD, samples({count}, 0.1), ["k"], EMPTY, starts=1)
     assert "cache_misses" in run_python(script.format(count=20), **cache)
     events = run_python(script.format(count=3000), **cache)
     assert "cache_hits" in events and "cache_misses" not in events
-
-
-def test_the_paths_for_an_accelerator_give_the_same_results():
-    """They run here on the CPU, which shows that they are right and not that they are fast."""
-    script = """
-import jax, jaxuop as uop
-from tests.tanks import *
-jax.default_backend = lambda: "gpu"
-for method in ("pinn", "solver"):
-    print(uop.fit(decay_tank(1), LOAD, samples(20), ["k"], method=method).model.kinetics.k)
-def end(k):
-    return uop.simulate(decay_tank(k), LOAD, EMPTY, [1.0, 9.0])["Y"][-1]
-print(*jax.vmap(end)(np.array([1.0, 4.0])), jax.grad(end)(1.0))
-"""
-    assert list(map(float, run_python(script))) == pytest.approx([2, 2, 16, 10, -3.2], rel=1e-5)

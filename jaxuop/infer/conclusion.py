@@ -10,8 +10,8 @@ from ..physics.bed_mesh import Mesh
 from ..solve.choice import stepper_for
 from ..solve.integrate import SimulationError, integrate
 from .checks import failures, network_gap
-from .estimate import has_effect
 from .methods import PINN, Solver
+from .objective import has_effect
 from .pinn.mlp import MLP
 from .posterior import Posterior
 from .problem import Problem
@@ -28,7 +28,7 @@ def conclude(
 
     Also returns the mesh that a bed needs at the estimate, if its own was too coarse.
     """
-    effective = trained.felt_at_first | has_effect(problem, trained.estimate.evaluation[1])
+    effective = trained.felt_at_first | has_effect(problem.observations, trained.estimate.evaluation[1])
     point = np.where(effective, trained.estimate.point, problem.unknowns.first)
     posterior = Posterior.of(problem, trained.estimate._replace(point=point), effective)
     model, runs, gaps, starts, unsolved = problem.model_at(point), [], [], [], []

@@ -25,9 +25,7 @@ def profile(fit: "Fit", name: str, values: Sequence[float] | None) -> pd.DataFra
     member, centre = unknowns.members[place], posterior.point[place]
     members = (dataclasses.replace(m, prior=(0.0, np.inf)) if m.is_reported else m for m in unknowns.members)
     problem = dataclasses.replace(fit.problem, unknowns=Unknowns(tuple(members)))
-    estimator = Estimator(
-        problem, problem.evaluator(functools.partial(Integrator, stepper_for(fit.model))), Progress()
-    )
+    estimator = Estimator(problem, functools.partial(Integrator, stepper_for(fit.model)), Progress())
     if values is None:
         reach = min(3.5 * np.sqrt(posterior.data_covariance[place, place]), np.log(30)) or np.log(30)
         held = centre + reach * np.linspace(-1, 1, 15)
@@ -39,12 +37,10 @@ def profile(fit: "Fit", name: str, values: Sequence[float] | None) -> pd.DataFra
     for side in (held[held < centre][::-1], held[held >= centre]):
         point = posterior.point
         for value in (centre, *side):
-            point, low, high = (
-                np.where(np.arange(len(point)) == place, value, p) for p in (point, *unknowns.bounds)
-            )
-            found = estimator.descend(point, posterior.noise, rough=False, reweigh=None, bounds=(low, high))
+            point = np.where(np.arange(len(point)) == place, value, point)
+            found = estimator.descend(point, posterior.noise, rough=False, held=place)
             point = points[value] = found.point
-            costs[value] = estimator.quadratic(point, found.evaluation, found.noise).cost
+            costs[value] = estimator.objective.quadratic(point, found.evaluation, found.noise).cost
     names = [m.name for m in unknowns.members]
     table = pd.DataFrame([unknowns.values(points[value]) for value in held], columns=names).loc[
         :, unknowns.reported

@@ -1,8 +1,7 @@
 """The search for the most probable unknowns, whichever method supplies the predictions."""
 
-import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -10,23 +9,21 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Float
 
+from ..data.signals import Pieces
 from ..solve.choice import stepper_for
 from ..solve.integrate import SimulationError, integrate, traced_rows
 from ..solve.march import Marcher
-from .least_squares import Quadratic, least_squares
-from .noise import FLOOR, Noise, first_noise, likelihood, misfit, relearn, reshape, set_aside
-from .observations import Samples
-from .problem import Problem
+from ..solve.system import System
+from .noise import FLOOR, Noise, first_noise, misfit, reshape, set_aside
+from .objective import Descent, Evaluation, Objective, has_effect
+from .problem import Predictor, Problem
 from .progress import Progress
+from .resident import descend_on_device
 from .unknowns import Point
-
-Evaluation = tuple[Samples, Float[np.ndarray, "samples unknowns"]]
 
 _STARTS = 8
 # Further starts cost a fit each, so a doubt alone calls for them only where states x pieces is below this.
 _CHEAP = 50_000
-# A fall in the negative log-posterior that moves the estimate by a third of a standard error.
-_NEGLIGIBLE = 0.05
 
 
 class Estimate(NamedTuple):
@@ -45,54 +42,46 @@ class Starts(NamedTuple):
     failed: int = 0
 
 
-@dataclasses.dataclass
 class Estimator:
-    """Least squares on one problem, with the noise learned along the way."""
+    """Least squares on one problem by a method's predictors, with the noise learned along the way."""
 
-    problem: Problem
-    evaluate: Callable[[Point], Evaluation]
-    progress: Progress
-    max_steps: int = 100
+    def __init__(
+        self,
+        problem: Problem,
+        predictor: Callable[[System, tuple[str, ...], Pieces], Predictor],
+        progress: Progress,
+        max_steps: int = 100,
+    ) -> None:
+        self.problem, self.progress, self.max_steps = problem, progress, max_steps
+        self.objective = Objective(problem.observations.arrays, problem.used, problem.unknowns.coordinates)
+        self.predictors = [
+            predictor(one.setup.system, problem.observations.names, pieces)
+            for one, (pieces, *_) in zip(problem.experiments, problem.schedules, strict=True)
+        ]
+        self._recent = functools.lru_cache(maxsize=4)(functools.partial(_evaluate, problem, self.predictors))
 
-    def quadratic(self, point: Point, evaluation: Evaluation, noise: Noise) -> Quadratic:
-        """The negative log-posterior about a point."""
-        (predicted, jacobian), centre = evaluation, self.problem.unknowns.prior[0]
-        precision = self.problem.unknowns.pull(noise.worth(self.problem.observations))
-        cost, slope, curvature = likelihood(noise, self.problem.observations, predicted)
-        # A prior must not move what the data do not feel, which then keeps its first guess.
-        precision = precision * has_effect(self.problem, jacobian)
-        # The constant makes a relative tolerance on the cost one in standard errors, for exact data too.
-        cost += precision @ (point - centre) ** 2 / 2 + noise.worth(self.problem.observations).sum() / 2
-        gradient = slope @ jacobian + precision * (point - centre)
-        return Quadratic(cost, gradient, (jacobian.T * curvature) @ jacobian + np.diag(precision))
+    def evaluate(self, point: Point) -> Evaluation:
+        """The predicted samples and their Jacobian."""
+        return self._recent(tuple(point.tolist()))
 
-    def descend(self, point: Point, noise: Noise, rough: bool, **settings: Any) -> Estimate:
-        """One run of least squares. A rough one stops early, and takes all sensors to be alike."""
-        observations = self.problem.observations
+    def felt_at(self, point: Point) -> Bool[np.ndarray, " unknowns"]:
+        """Which unknowns have an effect at a point."""
+        return has_effect(self.problem.observations, self.evaluate(point)[1])
 
-        def reweigh(point: Point, evaluation: Evaluation, noise: Noise) -> Noise:
-            if not np.isfinite(evaluation[0]).all():
-                return noise
-            share = misfit(observations, evaluation[0]) / observations.sizes
-            self.progress.record(
-                self.problem.unknowns.values(point), data=float(np.mean(share[self.problem.used] ** 2))
+    def descend(self, point: Point, noise: Noise, rough: bool, held: int | None = None) -> Estimate:
+        """One run of least squares. If an unknown is `held` where it starts, so is the noise."""
+        objective, descent = self.objective, Descent(rough, self.max_steps, learns_noise=held is None)
+        if held is not None:
+            low, high = np.where(np.arange(len(point)) == held, point, objective.coordinates.bounds)
+            objective = objective._replace(coordinates=objective.coordinates._replace(bounds=(low, high)))
+        if jax.default_backend() != "cpu" and np.isfinite(self.evaluate(point)[0]).all():
+            # The host then only confirms the end, unless the device's predictors could not follow.
+            point, noise, steps = descend_on_device(
+                self.problem, self.predictors, objective, (point, noise), descent, self.progress
             )
-            return relearn(noise, observations, evaluation[0], alike=rough)
-
-        defaults = {"reweigh": reweigh, "bounds": self.problem.unknowns.bounds, "max_steps": self.max_steps}
-        found = least_squares(
-            self.evaluate,
-            point,
-            quadratic=self.quadratic,
-            weights=noise,
-            max_change=1.0,
-            jitter=_NEGLIGIBLE,
-            step_tolerance=1e-3 if rough else 1e-8,
-            # Where the model is astray, the adaptive steps jitter the cost by more than the finest tolerance.
-            cost_tolerance=1e-3 if rough else 3e-4 if noise.astray.any() else 2e-7,
-            **defaults | settings,
-        )
-        return Estimate(np.asarray(found.x), found.evaluation, found.weights, bool(found.converged))
+            descent = descent._replace(max_steps=self.max_steps - steps + 1)
+        found = objective.minimise(self.evaluate, point, noise, descent, self.progress)
+        return Estimate(np.asarray(found.x), found.evaluation, found.weights[0], bool(found.converged))
 
     def approach(self, point: Point) -> Estimate:
         """Get near the optimum that a point leads to."""
@@ -100,15 +89,11 @@ class Estimator:
 
     def finish(self, estimate: Estimate) -> Estimate:
         """Converge, with each sensor's own noise, and again without what turned out to be outliers."""
-        observations = self.problem.observations
-        noise = reshape(estimate.noise, observations, estimate.evaluation[0])
-        estimate = self.descend(estimate.point, noise, rough=False)
-        noise = set_aside(
-            reshape(estimate.noise, observations, estimate.evaluation[0]),
-            observations,
-            estimate.evaluation[0],
-        )
-        return self.descend(estimate.point, noise, rough=False)
+        measured = self.objective.measured
+        noise = reshape(estimate.noise, measured, estimate.evaluation[0])
+        point, (predicted, _), noise, _ = self.descend(estimate.point, noise, rough=False)
+        noise = set_aside(reshape(noise, measured, predicted), measured, predicted)
+        return self.descend(point, noise, rough=False)
 
     def search(self, point: Point, starts: int | None, seed: int) -> tuple[Estimate, Starts]:
         """The best estimate from a point and, if asked for or if that is in doubt, from others about it."""
@@ -182,11 +167,18 @@ class Estimator:
         raise SimulationError(f"The fit found no solution at the first guess{others}. {reason}")
 
 
-def has_effect(
-    problem: Problem, jacobian: Float[np.ndarray, "samples unknowns"]
-) -> Bool[np.ndarray, " unknowns"]:
-    """Which unknowns change any prediction by more than rounding."""
-    return (1 / problem.observations.sizes) @ abs(jacobian) > 1e-11 * len(jacobian)
+def _evaluate(problem: Problem, predictors: Sequence[Predictor], point: tuple[float, ...]) -> Evaluation:
+    predicted, jacobian = problem.observations.values.copy(), np.zeros((len(problem.used), len(point)))
+    for predict, experiment, (_, own, rows, sensor) in zip(
+        predictors, problem.experiments, problem.schedules, strict=True
+    ):
+        readings, slopes = predict(experiment.launch(problem.unknowns, np.array(point)))
+        predicted[own] = readings[rows, sensor]
+        columns = slice(None) if len(experiment.members) == len(point) else experiment.members
+        block = np.zeros((len(own), len(point)))
+        block[:, columns] = slopes[rows, :, sensor]
+        jacobian[own] = block
+    return predicted, jacobian
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2))

@@ -14,7 +14,7 @@ from ..solve.cores import serial_algebra
 from ..solve.resolution import on_mesh
 from ..solve.setup import Start
 from .conclusion import conclude
-from .estimate import Estimator, has_effect
+from .estimate import Estimator
 from .flexibility import best_width, with_width
 from .methods import PINN, Solver
 from .pinn.curriculum import train
@@ -119,9 +119,10 @@ class _Course:
             return train(problem, self.method, self.progress, starts, self.seed, point)
         self.progress.stage = "solver"
         stepper = stepper_for(problem.experiments[0].model, self.method.solver, self.method.tolerance)
-        evaluate = problem.evaluator(functools.partial(Integrator, stepper))
-        felt = has_effect(problem, evaluate(point)[1])
-        estimator = Estimator(problem, evaluate, self.progress, self.method.steps)
+        estimator = Estimator(
+            problem, functools.partial(Integrator, stepper), self.progress, self.method.steps
+        )
+        felt = estimator.felt_at(point)
         return Trained(*estimator.search(point, starts, self.seed), felt, None)
 
     def resume(self, problem: Problem, trained: Trained, point: Point) -> Trained:

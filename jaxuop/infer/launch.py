@@ -50,8 +50,19 @@ class Opening(NamedTuple):
         chosen = self.chosen + _spread(unknown, self.sets_states)
         return begin(system, values, self.mean, default, self.named, chosen)
 
+    def traced_launch(self, system: System, steady: bool, unknown: Own, slopes: Own) -> Launch:
+        """As `at`, with derivatives, inside a program."""
+
+        def push(way: Own) -> tuple:
+            return jax.jvp(functools.partial(self.at, system, steady), (unknown,), (way,))
+
+        (values, start, scales), (of_values, of_start, _) = jax.vmap(push, out_axes=(None, 0))(
+            jax.numpy.diag(slopes)
+        )
+        return Launch(values, start, scales, Tangents(of_values, of_start))
+
     def launch(self, system: System, steady: bool, unknown: Own, slopes: Own) -> Launch:
-        """As `at`, with derivatives. It shares the compiled search for the steady state with `simulate`."""
+        """The same from the host, sharing the compiled search for the steady state with `simulate`."""
         values, of_values = self.values + unknown @ self.sets_values, slopes[:, None] * self.sets_values
         rest, of_rest = np.zeros(len(self.chosen)), np.zeros(self.sets_states.shape)
         if steady:

@@ -4,6 +4,7 @@ Given a NumPy start it loops in Python and compiles nothing. Given a JAX start i
 `lax.while_loop`, which runs under `jit` and `vmap`.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -61,7 +62,6 @@ def least_squares(
     step_tolerance: float = 1e-8,
     cost_tolerance: float = 1e-10,
     jitter: float = 0.0,
-    on_step: Callable[[Search], None] | None = None,
 ) -> Search:
     """Minimise a sum of squares over unknowns that are scaled to be of order one.
 
@@ -70,7 +70,7 @@ def least_squares(
         start: The first guess.
         quadratic: Turns `(x, evaluation, weights)` into the cost and its derivatives.
         reweigh: Returns new `weights` from `(x, evaluation, weights)` at each accepted point, for noise
-            levels or penalties that are learned along the way.
+            levels or penalties that are learned along the way, or for a log of it.
         weights: Their first value.
         bounds: Lower and upper limits on `x`.
         max_change: The most that an unknown may move in one step. It makes the search a trust region,
@@ -80,11 +80,10 @@ def least_squares(
         cost_tolerance: Stop when the cost would fall by less than this fraction.
         jitter: Stop when a step fails that promised less than this fall in cost. An adaptive solver's cost
             is not smooth on so small a scale.
-        on_step: Called with the search after each step, in the NumPy loop only.
     """
     traced = isinstance(start, jax.Array)
     xp: Any = jnp if traced else np
-    loop = jax.lax.while_loop if traced else _while
+    loop, choose = (jax.lax.while_loop, _select) if traced else (_while, _choose)
 
     def settle(x: Vector, evaluation: PyTree, weights: PyTree) -> tuple[Vector, PyTree, PyTree, Quadratic]:
         weights = reweigh(x, evaluation, weights) if reweigh else weights
@@ -98,7 +97,7 @@ def least_squares(
         free = ~(((x <= bounds[0]) & (gradient > 0)) | ((x >= bounds[1]) & (gradient < 0)))
         size = xp.maximum(curvature.diagonal().max(), xp.finfo(x.dtype).tiny ** 0.5)
 
-        solve = _solver(curvature, free, -gradient)
+        solve = _solver(curvature, free, -gradient, barely_damped=max_change is not None)
 
         def damped(damping: Scalar) -> tuple[Scalar, Vector]:
             return damping, xp.minimum(xp.maximum(x + solve(damping * size), bounds[0]), bounds[1]) - x
@@ -135,14 +134,10 @@ def least_squares(
         gain = xp.where(better, (to_beat - promise) / abs(expected - search.credit), -1.0)
 
         def accept() -> tuple:
-            if reweigh and (traced or downhill):
-                return settle(x, evaluation, search.weights)
-            return x, evaluation, search.weights, trial
+            tried = x, evaluation, search.weights, trial
+            return choose(downhill, lambda: settle(*tried[:3]), tried) if reweigh else tried
 
-        if traced:
-            best = jax.tree.map(lambda new, old: jnp.where(better, new, old), accept(), search[:4])
-        else:
-            best = accept() if better else search[:4]
+        best = choose(better, accept, search[:4])
         if max_change is None:
             radius = search.radius
             damping = damping * xp.where(gain > 0.75, 0.2, xp.where(gain > 0.25, 0.7, xp.where(better, 2, 5)))
@@ -152,10 +147,7 @@ def least_squares(
         damping = xp.maximum(damping, xp.finfo(x.dtype).eps)
         credit = xp.where(better & ~downhill, trial.cost - promise, 0 * cost)
         done |= ~better & finite & (abs(expected) < jitter)
-        search = Search._make((*best, damping, radius, credit, search.steps + 1, done))
-        if on_step:
-            on_step(search)
-        return search
+        return Search._make((*best, damping, radius, credit, search.steps + 1, done))
 
     def unfinished(search: Search) -> Any:
         return xp.logical_not(search.converged) & (search.steps < max_steps) & xp.isfinite(search.model.cost)
@@ -173,7 +165,15 @@ def _while(condition: Callable[[Any], Any], body: Callable[[Any], Any], state: A
     return state
 
 
-def _solver(curvature: Any, free: Any, target: Vector) -> Callable[[Scalar], Vector]:
+def _choose(condition: Any, compute: Callable[[], PyTree], otherwise: PyTree) -> PyTree:
+    return compute() if condition else otherwise
+
+
+def _select(condition: Any, compute: Callable[[], PyTree], otherwise: PyTree) -> PyTree:
+    return jax.tree.map(functools.partial(jnp.where, condition), compute(), otherwise)
+
+
+def _solver(curvature: Any, free: Any, target: Vector, barely_damped: bool) -> Callable[[Scalar], Vector]:
     """For a shift, the step that solves `(curvature + shift I) step = target`. Only free unknowns move."""
     target = target * free
     if scipy.sparse.issparse(curvature):
@@ -182,8 +182,9 @@ def _solver(curvature: Any, free: Any, target: Vector) -> Callable[[Scalar], Vec
         return lambda shift: scipy.sparse.linalg.splu((masked + shift * ones).tocsc()).solve(target)
     xp: Any = jnp if isinstance(curvature, jax.Array) else np
     masked, ones = curvature * (free[:, None] & free[None]), xp.eye(len(target), dtype=target.dtype)
-    if xp is np:
-        return lambda shift: np.linalg.solve(masked + shift * ones, target)
+    # Cholesky's method is faster, but fails where rounding outweighs the shift.
+    if xp is np or barely_damped:
+        return lambda shift: xp.linalg.solve(masked + shift * ones, target)
     return lambda shift: jax.scipy.linalg.cho_solve(
         jax.scipy.linalg.cho_factor(masked + shift * ones), target
     )

@@ -3,11 +3,11 @@
 import dataclasses
 import functools
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from ..data.clock import Clock
 from ..data.columns import Column, Table, columns_of
@@ -38,6 +38,31 @@ class Sensor:
     def part(self) -> slice:
         """Its samples."""
         return slice(self.first, self.first + self.count)
+
+
+class Measurements(NamedTuple):
+    """What the search needs of `Observations`, as arrays alone, so that it can go to a device."""
+
+    values: Samples
+    sizes: Samples
+    censored: Samples
+    sensor: Int[np.ndarray, " samples"]
+    edges: Int[np.ndarray, " sensors+1"]
+    """Where each sensor's samples begin, and the last one's end."""
+    ranks: Int[np.ndarray, " longest"]
+    """Counts the samples of the sensor that has the most."""
+    typical: Float[np.ndarray, " sensors"]
+    stated: Float[np.ndarray, " sensors"]
+    """The noise that the user gave, or zero."""
+
+    def per_sample(self, values: Any) -> Any:
+        """One value for each sensor, repeated for its samples."""
+        return values[self.sensor]
+
+    def totals(self, values: Any) -> Float[Array | np.ndarray, " sensors"]:
+        """The sum over each sensor's samples."""
+        xp = values.__array_namespace__()
+        return xp.diff(xp.cumulative_sum(values, include_initial=True)[self.edges])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -77,6 +102,21 @@ class Observations:
         """-1 for a sample at its sensor's lower limit, 1 at the upper, and otherwise 0."""
         low, high = self.per_sample([sensor.limits for sensor in self.sensors]).T
         return (self.values >= high) * 1.0 - (self.values <= low)
+
+    @functools.cached_property
+    def arrays(self) -> Measurements:
+        """Its numbers."""
+        counts = [sensor.count for sensor in self.sensors]
+        return Measurements(
+            self.values,
+            self.sizes,
+            self.censored,
+            self.per_sample(range(len(counts))),
+            np.cumsum([0, *counts]),
+            np.arange(max(counts)),
+            np.array([sensor.size for sensor in self.sensors]),
+            np.array([sensor.noise or 0.0 for sensor in self.sensors]),
+        )
 
 
 def measured_columns(model: Model, observed: Table) -> tuple[dict[str, Column], list[str]]:

@@ -74,7 +74,7 @@ class Posterior:
             shares.append(absorbed + 1e-12)
         # Welch and Satterthwaite's rule, with each sensor weighted by how much it decides.
         freedom = 1 / max(np.sum((np.array(shares) / np.sum(shares)) ** 2 / freedoms), 1e-9)
-        pull = problem.unknowns.pull(noise.worth(observations))
+        pull = problem.unknowns.coordinates.pull(noise.worth(observations))
         gradient = slope @ jacobian + pull * (estimate.point - problem.unknowns.prior[0])
         return cls(
             problem.unknowns,

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import re
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
@@ -30,8 +30,18 @@ _START = re.compile(r"(?:(?P<experiment>\d+)\.)?(?P<state>.+?)\s*\(\s*0\s*\)")
 _MARK = -1e12
 
 Readings = tuple[Float[np.ndarray, "pieces sensors"], Float[np.ndarray, "pieces directions sensors"]]
-Predictor = Callable[[Launch], Readings]
-"""What the sensors read at the end of each piece, and its derivatives. NaN where there is no solution."""
+
+
+class Predictor(Protocol):
+    """What a method of fitting supplies for each experiment."""
+
+    def __call__(self, launch: Launch) -> Readings:
+        """What the sensors read at the end of each piece, with derivatives. NaN if there is no solution."""
+        ...
+
+    def traceable(self) -> Callable[[Launch], Readings]:
+        """The same for use inside a program, as it stands after a call. Its readings may have spare rows."""
+        ...
 
 
 @dataclasses.dataclass(frozen=True)
@@ -83,8 +93,7 @@ class Problem:
     @functools.cached_property
     def schedules(self) -> list[tuple[Pieces, Any, Any, Any]]:
         """For each experiment: its pieces, its samples, and the piece and the sensor of each of those."""
-        sensor = self.observations.per_sample(range(len(self.observations.sensors)))
-        schedules = []
+        sensor, schedules = self.observations.arrays.sensor, []
         for place, experiment in enumerate(self.experiments):
             own = np.flatnonzero((self.observations.experiment == place) & self.used)
             pieces, _, rows = experiment.signals.pieces(
@@ -92,27 +101,6 @@ class Problem:
             )
             schedules.append((pieces, own, rows[:-1], sensor[own]))
         return schedules
-
-    def evaluator(
-        self, predictor: Callable[[System, tuple[str, ...], Pieces], Predictor]
-    ) -> Callable[[Point], tuple[Samples, Float[np.ndarray, "samples unknowns"]]]:
-        """A function that gives the predicted samples and their Jacobian, by a method's predictor."""
-        pairs = list(zip(self.experiments, self.schedules, strict=True))
-        predictors = [predictor(one.setup.system, self.observations.names, plan[0]) for one, plan in pairs]
-
-        @functools.lru_cache(maxsize=4)
-        def evaluate(point: tuple[float, ...]) -> tuple[Samples, Any]:
-            predicted, jacobian = self.observations.values.copy(), np.zeros((len(self.used), len(point)))
-            for predict, (experiment, (_, own, rows, sensor)) in zip(predictors, pairs, strict=True):
-                readings, slopes = predict(experiment.launch(self.unknowns, np.array(point)))
-                predicted[own] = readings[rows, sensor]
-                columns = slice(None) if len(experiment.members) == len(point) else experiment.members
-                block = np.zeros((len(own), len(point)))
-                block[:, columns] = slopes[rows, :, sensor]
-                jacobian[own] = block
-            return predicted, jacobian
-
-        return lambda point: evaluate(tuple(point.tolist()))
 
     def model_at(self, point: Point) -> Model:
         """The model with the parameters of a point."""

@@ -1,16 +1,18 @@
 """Predictions and their derivatives from the solver, by forward sensitivities."""
 
 import dataclasses
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
 import numpy as np
+from jax.tree_util import Partial
 from jaxtyping import Array, Float
 
 from ..data.signals import Pieces
-from ..solve.choice import over_a_net
-from ..solve.compiled import chunk_size, chunks, each_row, fused, program
+from ..solve.choice import marcher_for, over_a_net
+from ..solve.compiled import chunk_size, chunks, each_row, fused, program, room_for
 from ..solve.cores import available_cores
 from ..solve.march import Cursor, Marcher, Status, Tangents
 from ..solve.steppers import Stepper
@@ -30,6 +32,8 @@ class Integrator:
     system: System
     names: tuple[str, ...]
     pieces: Pieces
+    served: Stepper | None = None
+    """The stepper that the last run ended with, which is an implicit one if the model proved stiff."""
 
     def __call__(self, launch: Launch) -> Readings:
         count, size = len(launch.tangents.state), launch.tangents.state.size * len(self.pieces.length)
@@ -42,12 +46,20 @@ class Integrator:
             readings, slopes = zip(*(found for found, _ in pool.map(self.follow, shares)), strict=True)
         return readings[0], np.concatenate(slopes, axis=1)[:, :count]
 
+    def traceable(self) -> Callable[[Launch], Readings]:
+        """See `Predictor`."""
+        count, pieces = next(chunks(self.pieces, room_for(len(self.pieces.length))))
+        marcher = marcher_for(self.system, self.served or self.stepper)
+        return Partial(_integrate, marcher, self.names, pieces, np.asarray(count))
+
     def follow(self, launch: Launch) -> tuple[Readings, Launch]:
         """The readings, and the launch from which a run would go on after the last piece."""
         cursor, tangents, parts = Cursor.at(launch.start), launch.tangents, []
         for count, part in chunks(self.pieces, chunk_size(tangents.state.size, 512)):
             arguments = (launch.values, launch.scales, part, count, cursor, tangents)
-            _, last, states, slopes = over_a_net(march_with_tangents, self.system, self.stepper, *arguments)
+            self.served, last, states, slopes = over_a_net(
+                march_with_tangents, self.system, self.stepper, *arguments
+            )
             if last.status != Status.OK:
                 return no_readings(len(self.pieces.length), launch, self.names), launch
             found = _read(
@@ -58,6 +70,15 @@ class Integrator:
             tangents = Tangents(tangents.values, np.asarray(slopes)[count - 1])
         readings, slopes = map(np.concatenate, zip(*parts, strict=True))
         return (readings, slopes), launch._replace(start=cursor.state, tangents=tangents)
+
+
+def _integrate(marcher: Marcher, names: tuple[str, ...], pieces: Pieces, count: Any, launch: Launch) -> Any:
+    values, start, scales, tangents = launch
+    last, states, slopes = march_with_tangents(
+        marcher, values, scales, pieces, count, Cursor.at(start), tangents
+    )
+    found = _read(marcher.system, names, values, states, pieces.final, tangents.values, slopes, count)
+    return tuple(jax.numpy.where(last.status == Status.OK.value, array, np.nan) for array in found)
 
 
 def no_readings(rows: int, launch: Launch, names: tuple[str, ...]) -> Readings:

@@ -4,19 +4,22 @@ from typing import Any
 
 import numpy as np
 import scipy.linalg
-from jaxtyping import Float
+from jaxtyping import Array, Float
 
 # Nearer to one, the lag-one estimate is too noisy for the variance that it implies to mean anything.
 _MAX_CORRELATION = 0.995
 
 
-def lag_one_correlation(residual: Float[np.ndarray, " samples"]) -> float:
-    """The correlation of neighbouring residuals, corrected for its downward bias in short records."""
-    count, power = len(residual), residual @ residual
-    if count < 8 or not power > 0:
-        return 0.0
-    raw = residual[1:] @ residual[:-1] / power
-    return float(np.clip(raw + (1 + 4 * raw) / count, 0, _MAX_CORRELATION))
+def lag_one_correlation(residual: Float[Array | np.ndarray, "*series samples"], count: Any = None) -> Any:
+    """The correlation of neighbouring residuals, corrected for its downward bias in short records.
+
+    Each series may end in zeros, after its first `count` samples.
+    """
+    xp: Any = residual.__array_namespace__()
+    count, power = residual.shape[-1] if count is None else count, xp.vecdot(residual, residual)
+    raw = xp.vecdot(residual[..., 1:], residual[..., :-1]) / (power + (power == 0))
+    corrected = xp.minimum(xp.fmax(raw + (1 + 4 * raw) / xp.maximum(count, 1), 0), _MAX_CORRELATION)
+    return corrected * ((count >= 8) & (power > 0))
 
 
 def gradient_covariance(

@@ -9,7 +9,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float
@@ -59,6 +59,36 @@ class Unknown:
         return math.log(value / self.guess) if value > 0 else -math.inf
 
 
+class Coordinates(NamedTuple):
+    """What the search needs of `Unknowns`, as arrays alone, so that it can go to a device."""
+
+    sizes: Point
+    logarithmic: Bool[np.ndarray, " unknowns"]
+    weights: Bool[np.ndarray, " unknowns"]
+    bounds: tuple[Point, Point]
+    prior: tuple[Point, Point]
+
+    def values(self, point: Any) -> Any:
+        """The values at a point of the search."""
+        xp = point.__array_namespace__()
+        signed = xp.where(self.weights, point, xp.sinh(point))
+        return self.sizes * xp.where(self.logarithmic, xp.exp(point), signed)
+
+    def slopes(self, point: Any) -> Any:
+        """The derivative of each value by its coordinate."""
+        xp = point.__array_namespace__()
+        return self.sizes * xp.where(self.logarithmic, xp.exp(point), xp.cosh(point * ~self.weights))
+
+    def pull(self, worth: Any) -> Point:
+        """The precision with which each prior draws the search, given what each sample is `worth`.
+
+        An untrained network leaves a smooth misfit, whose samples count for little. Were its prior not
+        discounted alike, it would hold the network there.
+        """
+        xp = worth.__array_namespace__()
+        return self.prior[1] * xp.where(self.weights, worth.sum() / (worth > 0).sum(), 1.0)
+
+
 @dataclasses.dataclass(frozen=True)
 class Unknowns:
     """All the unknowns of a fit, as vectors."""
@@ -103,27 +133,19 @@ class Unknowns:
         """The centre of each prior and its precision, which is zero where there is none."""
         return self._each(lambda member: member.prior[0]), self._each(lambda member: member.prior[1] ** -2)
 
-    def pull(self, worth: Any) -> Point:
-        """The precision with which each prior draws the search, given what each sample is `worth`.
-
-        An untrained network leaves a smooth misfit, whose samples count for little. Were its prior not
-        discounted alike, it would hold the network there.
-        """
-        return self.prior[1] * np.where(self.weights, worth[worth > 0].mean(), 1.0)
-
     @functools.cached_property
-    def _sizes(self) -> Point:
-        return self._each(lambda member: member.scale or member.guess)
+    def coordinates(self) -> Coordinates:
+        """Their numbers."""
+        sizes = self._each(lambda member: member.scale or member.guess)
+        return Coordinates(sizes, self.logarithmic, self.weights, self.bounds, self.prior)
 
     def values(self, point: Any) -> Any:
         """The values at a point of the search."""
-        xp = point.__array_namespace__()
-        signed = xp.where(self.weights, point, xp.sinh(point))
-        return self._sizes * xp.where(self.logarithmic, xp.exp(point), signed)
+        return self.coordinates.values(point)
 
     def slopes(self, point: Point) -> Point:
         """The derivative of each value by its coordinate."""
-        return self._sizes * np.where(self.logarithmic, np.exp(point), np.cosh(point * ~self.weights))
+        return self.coordinates.slopes(point)
 
     def index(self, name: str) -> int:
         """The place of an unknown that the user asked for."""

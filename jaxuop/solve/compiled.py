@@ -115,6 +115,11 @@ def _padded(array: np.ndarray, first: int, size: int) -> np.ndarray:
     return padded
 
 
+def room_for(rows: int) -> int:
+    """The size to pad to, where a program must hold all the rows at once: a power of two."""
+    return max(1 << (rows - 1).bit_length(), 256)
+
+
 def chunk_size(width: int, most: int) -> int:
     """How many rows of `width` numbers a chunk should have."""
     return int(np.clip(2 ** int(np.log2(2**19 / width)), 16, most))

@@ -87,7 +87,8 @@ def ensemble(
         summary: A function of a member's model and its whole run that gives numbers by name, like `indices`.
         origin: As for `simulate`.
         tolerance: As for `simulate`.
-        workers: How many batches run at once on a lone CPU device, by default one for each core.
+        workers: How many batches are under way at once: by default one for each core of a lone CPU device,
+            and two on accelerators.
         max_gigabytes: The most memory that what is kept may take. A batch takes at most as much again.
 
     Raises:
@@ -143,7 +144,7 @@ def _spread(members: Members, max_gigabytes: float, workers: int | None) -> Iter
     own = jax.process_index() * size
     rounds = range(0, len(members.table), size * processes)
     first, *later = (range(begin + own, begin + own + size) for begin in rounds)
-    pool = ThreadPoolExecutor(workers or (available_cores() if jax.local_device_count() == 1 else 1))
+    pool = ThreadPoolExecutor(workers or _workers())
     try:
         # The first batch compiles the program, which the others would only do again.
         for batch in itertools.chain([members.run(first)], pool.map(members.run, later)):
@@ -151,6 +152,12 @@ def _spread(members: Members, max_gigabytes: float, workers: int | None) -> Iter
                 yield from zip(values, outcomes, strict=False)
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def _workers() -> int:
+    if jax.default_backend() != "cpu":
+        return 2  # One queues the next batch while the other waits for its own, so the devices never idle.
+    return available_cores() if jax.local_device_count() == 1 else 1
 
 
 def _from_all(values: np.ndarray, outcomes: list[Any]) -> list[tuple[np.ndarray, list[Any]]]:

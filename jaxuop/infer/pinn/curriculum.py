@@ -9,7 +9,7 @@ from ...solve.choice import stepper_for
 from ...solve.compiled import chunk_size, chunks
 from ...solve.integrate import read_chunk
 from ...solve.resolution import as_network
-from ..estimate import Estimate, Estimator, Starts, has_effect
+from ..estimate import Estimate, Estimator, Starts
 from ..methods import PINN
 from ..noise import first_noise, relearn
 from ..problem import Experiment, Launch, Problem
@@ -34,11 +34,9 @@ def train(
             point = joint.train(point, stage, progress)
             continue
         assert isinstance(method.network, Windows)
-        part = problem.until(stage.horizon)
-        estimator = Estimator(
-            part, part.evaluator(functools.partial(Chain, method.network)), progress, stage.max_steps
-        )
-        felt |= has_effect(problem, estimator.evaluate(point)[1])
+        chain = functools.partial(Chain, method.network)
+        estimator = Estimator(problem.until(stage.horizon), chain, progress, stage.max_steps)
+        felt |= estimator.felt_at(point)
         if stage is method.stages[-1]:
             states = functools.partial(_chain_states, problem, method.network)
             return Trained(
@@ -47,11 +45,10 @@ def train(
         point = estimator.approach(point).point
     assert joint is not None
     # The solver only judges these parameters and gives their intervals. It does not move them.
-    evaluate = problem.evaluator(functools.partial(Integrator, stepper_for(problem.experiments[0].model)))
-    evaluation = tuple(map(np.nan_to_num, evaluate(point)))
-    noise = relearn(
-        first_noise(problem.observations, problem.used), problem.observations, evaluation[0], alike=False
-    )
+    solver = functools.partial(Integrator, stepper_for(problem.experiments[0].model))
+    evaluation = tuple(map(np.nan_to_num, Estimator(problem, solver, progress).evaluate(point)))
+    noise = first_noise(problem.observations, problem.used)
+    noise = relearn(noise, problem.observations.arrays, evaluation[0], alike=False)
     output = functools.partial(_output, problem, lambda _, launch, times: joint.states(launch, times))
     return Trained(Estimate(point, evaluation, noise, True), Starts(), felt, output)  # pyright: ignore
 

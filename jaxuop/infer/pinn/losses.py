@@ -18,12 +18,13 @@ from ...solve.integrate import SimulationError, read_sensors, require_start
 from ...solve.system import InputVector, System, Values
 from ..methods import Stage
 from ..problem import Opening, Problem
-from ..unknowns import Point, Unknowns
+from ..unknowns import Coordinates, Point
 from .mlp import MLP
 from .sweep import Sweep
 from .windows import Chain, Windows
 
 Weights = Float[Array, "blocks weights"]
+ByLoss = dict[str, Any]
 
 
 class Trainable(NamedTuple):
@@ -46,7 +47,7 @@ class Frame(eqx.Module):
     system: System = eqx.field(static=True)
     steady: bool = eqx.field(static=True)
     names: tuple[str, ...] = eqx.field(static=True)
-    unknowns: Unknowns = eqx.field(static=True)
+    coordinates: Coordinates
     opening: Opening
     scales: Any
     inputs: Float[Array | np.ndarray, "samples inputs"]
@@ -69,11 +70,11 @@ class Frame(eqx.Module):
             experiment.setup.system,
             experiment.setup.is_steady,
             observations.names,
-            problem.unknowns,
+            problem.unknowns.coordinates,
             experiment.opening,
             launch.scales,
             pieces.final[rows],
-            observations.per_sample(range(len(observations.names))),
+            observations.arrays.sensor,
             observations.values,
             used / observations.sizes,
             np.where(plain == eased, 1.0, eased),
@@ -82,7 +83,7 @@ class Frame(eqx.Module):
 
     def begin(self, point: Array) -> tuple[Values, State]:
         """The model's numbers and its start state."""
-        unknown = self.unknowns.values(jnp.clip(point, *self.unknowns.bounds))
+        unknown = self.coordinates.values(jnp.clip(point, *self.coordinates.bounds))
         values, start, _ = self.opening.at(self.system, self.steady, unknown)
         return values * self.ease, start
 
@@ -108,6 +109,16 @@ class Losses(eqx.Module):
     def states(self, weights: Weights, start: State, times: Float[np.ndarray, " times"]) -> Array:
         """The network's output."""
 
+    def residual(self, weights: ByLoss, trainable: Trainable) -> tuple[Array, Array]:
+        """All residuals, scaled so that their squares add up to the loss, and the block that each ends in."""
+        terms = self.terms(trainable)
+        scaled = [
+            (term.residual * jnp.sqrt(weights[name] / term.residual.size)).ravel()
+            for name, term in terms.items()
+        ]
+        blocks = [jnp.repeat(term.blocks, term.residual.size // len(term.blocks)) for term in terms.values()]
+        return jnp.concatenate(scaled), jnp.concatenate(blocks)
+
     def for_stage(self, problem: Problem, stage: Stage) -> "Losses":
         """With the stage's horizon and easier physics."""
         frame = Frame.of(problem, problem.unknowns.first, stage)
@@ -121,6 +132,12 @@ class Losses(eqx.Module):
         mesh = jax.sharding.Mesh(np.array(devices[:count]), "points")
         sharding = jax.NamedSharding(mesh, jax.P("points")) if count > 1 else None
         return dataclasses.replace(self, **jax.device_put(arrays, sharding))
+
+
+@eqx.filter_jit
+def mean_squares(losses: Losses, trainable: Trainable) -> ByLoss:
+    """The size of each loss, unweighted."""
+    return {name: jnp.mean(term.residual**2) for name, term in losses.terms(trainable).items()}
 
 
 class WindowLosses(Losses):

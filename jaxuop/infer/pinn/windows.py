@@ -8,14 +8,17 @@ On a bed the network is separable: products of tanh units in time and, element b
 
 import collections
 import dataclasses
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jax.tree_util import Partial
+from jaxtyping import Array, Bool, Float, Int
 
 from ...data.signals import Pieces
-from ...solve.compiled import chunk_size, chunks
+from ...solve.compiled import chunk_size, chunks, room_for
 from ...solve.march import Tangents
 from ...solve.resolution import as_network
 from ...solve.system import System
@@ -25,6 +28,7 @@ from .layer import Layer
 from .sweep import Sweep, train_windows
 
 _MAX_SPLITS = 30
+_GROWTH = 3
 _MANY_STATES, _MOST_STATES = 100, 250
 
 
@@ -71,16 +75,27 @@ class Mesh(NamedTuple):
         """Some of the windows."""
         return jax.tree.map(lambda array: array[first:last], self)
 
-    def split(self, parts: Int[np.ndarray, " windows"]) -> "Mesh":
-        """Each window cut into equal parts, whose networks start as straight lines."""
-        windows, weights, closes = jax.tree.map(lambda array: np.repeat(array, parts, axis=0), self)
-        count = np.repeat(parts, parts)
-        rank = np.arange(len(count)) - np.repeat(np.cumsum(parts) - parts, parts)
+    def refined(self, excess: Float[np.ndarray, " windows"]) -> "Mesh":
+        """With windows cut into equal parts, by their error over the tolerance.
+
+        The parts' networks start as straight lines. Inside a program the size stays, and the last drop off.
+        """
+        xp, units = excess.__array_namespace__(), self.weights.shape[1]
+        parts = _parts(excess, units)
+        fixed = {} if xp is np else {"total_repeat_length": len(parts)}
+        source = xp.repeat(xp.arange(len(parts)), parts, **fixed)
+        (windows, weights, closes), count = jax.tree.map(lambda array: array[source], (self, parts))
+        rank = xp.arange(len(count)) - (parts.cumsum() - parts)[source]
         length, last = windows.length / count, rank == count - 1
         offset = windows.offset + rank * length * windows.pace
         windows = windows._replace(length=length, offset=offset, dose=windows.dose * last[:, None])
-        line = weights[:, -1:] * Layer.of(weights.shape[1]).points[:, None] / count[:, None, None]
-        return Mesh(windows, np.where((count > 1)[:, None, None], line, weights), closes & last)
+        line = weights[:, -1:] * Layer.of(units).points[None, :, None] / count[:, None, None]
+        return Mesh(windows, xp.where((count > 1)[:, None, None], line, weights), closes & last)
+
+
+def _parts(excess: Float[Array | np.ndarray, " windows"], units: int) -> Int[np.ndarray, " windows"]:
+    xp: Any = excess.__array_namespace__()
+    return xp.where(excess > 1, xp.ceil(1.2 * excess ** (1 / (units + 1))).clip(2, 4), 1).astype(int)
 
 
 class Chain:
@@ -113,8 +128,7 @@ class Chain:
                 done.append((mesh.part(0, good), states[:good], *(array[:good] for array in readings)))
                 start, tangents = states[good - 1], Tangents(tangents.values, slopes[good - 1])
             if good < count:
-                parts = np.clip(np.ceil(1.2 * excess[good:] ** (1 / (self.sweep.units + 1))), 2, 4)
-                finer = mesh.part(good).split(np.where(excess[good:] > 1, parts, 1).astype(int))
+                finer = mesh.part(good).refined(excess[good:])
                 budget -= len(finer.closes) - (count - good)
                 splits = 1 if good > 3 else splits + 1
                 if splits > _MAX_SPLITS or budget < 0 or not np.isfinite(start).all():
@@ -127,3 +141,29 @@ class Chain:
         assert self.mesh is not None
         self.states = states[self.mesh.closes]
         return readings[self.mesh.closes], slopes[self.mesh.closes]
+
+    def traceable(self) -> Callable[[Launch], Readings]:
+        """See `Predictor`. Each call starts from the present windows, with room for a few times as many."""
+        assert self.mesh is not None
+        count, mesh = next(chunks(self.mesh, room_for(_GROWTH * len(self.mesh.closes))))
+        return Partial(_train_and_refine, self.sweep, self.names, mesh, np.asarray(count))
+
+
+def _train_and_refine(sweep: Sweep, names: tuple[str, ...], mesh: Mesh, count: Any, launch: Launch) -> Any:
+    room = len(mesh.closes)
+
+    def attempt(carry: tuple) -> tuple:
+        mesh, count, splits, *_ = carry
+        weights, excess, _, _, *readings = train_windows(sweep, names, launch, *mesh[:2], count)
+        excess = jnp.where(jnp.arange(room) < count, excess, 0)
+        added = (_parts(excess, sweep.units) - 1).sum()
+        return mesh._replace(weights=weights).refined(excess), count + added, splits + 1, added == 0, readings
+
+    def unfinished(carry: tuple) -> Any:
+        _, count, splits, done, _ = carry
+        return ~done & (count <= room) & (splits <= _MAX_SPLITS)
+
+    first = mesh, count, 0, False, list(no_readings(room, launch, names))
+    mesh, _, _, done, readings = jax.lax.while_loop(unfinished, attempt, first)
+    closing = jnp.flatnonzero(mesh.closes, size=room)
+    return tuple(jnp.where(done, array[closing], jnp.nan) for array in readings)
