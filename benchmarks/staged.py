@@ -21,9 +21,9 @@ from sklearn.preprocessing import scale
 
 from jaxuop.learn import BayesianNetwork, Chain, features, granular_chain, granular_reactor
 from jaxuop.learn.chain import perceptrons
-from jaxuop.learn.chain.regressors import one_thread
 from jaxuop.learn.validation import holdout
 from jaxuop.report.metrics import r2, rmse
+from jaxuop.solve.cores import serial_algebra
 
 # MLPRegressor trains one shape in this many.
 SAMPLE = 11
@@ -116,7 +116,7 @@ def search(seeds):
         "MLVSS",
     ]
     order = np.random.default_rng(0).permutation(len(measured))
-    with one_thread(), warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+    with serial_algebra(), warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         for number, output in enumerate(["COD_out", "NH4_out", "PO4_out"]):
             table = scale(features.columns(measured, [*names, output]))[order]
             parts = [(part[:, :-1], part[:, -1]) for part in np.split(table, [284, 404])]

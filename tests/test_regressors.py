@@ -7,6 +7,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 from jaxuop.learn import ANFIS, BayesianNetwork, TunedSVR
 from jaxuop.learn.chain import anfis, evidence, perceptrons, selection
+from jaxuop.learn.shelf import Shelf
 from jaxuop.report.metrics import r2, rmse
 
 SMALL = [BayesianNetwork(layers=2, nodes=3), TunedSVR(trials=2), ANFIS(grid_inputs=1)]
@@ -45,10 +46,10 @@ def test_evidence_updates_reach_bayesian_ridge_on_a_linear_model():
     ridge = BayesianRidge(fit_intercept=False, tol=1e-9).fit(inputs, target)
 
     def linearise(weights):
-        return inputs @ weights - target, jax.numpy.asarray(inputs.T)
+        return lambda block: (block[0] @ weights - block[1], block[0].T)
 
     start = jax.numpy.zeros(8), np.zeros(8, int), np.ones(1)
-    trained = jax.jit(lambda: evidence.train(linearise, *start, 40.0, 100))()
+    trained = jax.jit(lambda shelf: evidence.train(linearise, *start, shelf, 100))(Shelf.of((inputs, target)))
     assert trained.penalties[0] == pytest.approx(ridge.lambda_ / ridge.alpha_, rel=0.02)
     np.testing.assert_allclose(trained.weights, ridge.coef_, atol=3e-3)
 
@@ -64,8 +65,8 @@ def test_packed_slopes_match_finite_differences_of_the_plain_network(shape):
         parts = zip(np.split(weights, ends[:-1]), sizes, strict=True)
         return perceptrons.predict([part.reshape(nodes, -1) for part, (nodes, _) in parts], inputs)
 
-    packed = weights, perceptrons._places(shape, 2, 2), np.c_[np.ones(7), inputs].T, np.zeros(7)
-    residual, slopes = jax.jit(perceptrons._linearise)(*packed)
+    places, block = perceptrons._places(shape, 2, 2), (np.c_[np.ones(7), inputs], np.zeros(7))
+    residual, slopes = jax.jit(lambda weights: perceptrons._linearise(weights, places, 3)(block))(weights)
     steps = 1e-6 * np.eye(len(weights))
     np.testing.assert_allclose(residual, output(weights), atol=1e-12)
     np.testing.assert_allclose(
@@ -86,7 +87,7 @@ def test_fuzzy_sets_and_rules_follow_their_definitions():
     np.testing.assert_allclose(anfis.grades(positions, unshifted, False)[[0, 2], 0, 0], [1, 0.5])
     # If low then 2, and if high then 10 x.
     weights = np.r_[unshifted.ravel(), 0, 0, 2, 0, 0, 10]
-    output = anfis.infer(weights, positions, np.c_[np.ones(3), positions], True, 2)
+    output = anfis.infer(weights, positions, np.c_[np.ones(3), positions], anfis.rule_table(1, 2), True)
     np.testing.assert_allclose(output, [2, 0.75 * 2 + 0.25 * 2.5, 0.5 * 2 + 0.5 * 5], atol=1e-3)
 
 

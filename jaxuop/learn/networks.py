@@ -15,13 +15,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from ..solve.compiled import chunks, program
 from .flax_nnx import nnx
+from .recurrence import ELMAN, LSTM, recur
 
 Windows = Float[Array | np.ndarray, "batch length inputs"]
 Outputs = Float[Array, "batch outputs"]
 Weights = Float[Array | np.ndarray, " weights"]
-Hidden = Float[Array, "batch width"]
-State = tuple[Hidden, Hidden]
 
 _HEADS = 2
 _CHUNK = 1024
@@ -63,46 +63,26 @@ class Dense(nnx.Module):
         return self.head(hidden)
 
 
-class ElmanCell(nnx.Module):
-    """The plain recurrent cell, which passes its memory on untouched."""
+class Cell(nnx.Module):
+    """The weights of a recurrent layer, which drive all of its gates in one matrix product."""
 
-    def __init__(self, inputs: int, width: int, rngs: nnx.Rngs) -> None:
-        self.mix = nnx.Linear(inputs + width, width, rngs=rngs)
-
-    def __call__(self, state: State, row: Float[Array, "batch inputs"]) -> tuple[State, Hidden]:
-        hidden = jnp.tanh(self.mix(jnp.concatenate([row, state[0]], axis=1)))
-        return (hidden, state[1]), hidden
-
-
-class LSTMCell(nnx.Module):
-    """The long short-term memory cell, with all four gates in one matrix product."""
-
-    def __init__(self, inputs: int, width: int, rngs: nnx.Rngs) -> None:
-        self.mix = nnx.Linear(inputs + width, 4 * width, rngs=rngs)
-
-    def __call__(self, state: State, row: Float[Array, "batch inputs"]) -> tuple[State, Hidden]:
-        hidden, memory = state
-        admit, keep, fresh, emit = jnp.split(self.mix(jnp.concatenate([row, hidden], axis=1)), 4, axis=1)
-        # The offset makes an untrained cell remember.
-        memory = nnx.sigmoid(keep + 1) * memory + nnx.sigmoid(admit) * jnp.tanh(fresh)
-        hidden = nnx.sigmoid(emit) * jnp.tanh(memory)
-        return (hidden, memory), hidden
+    def __init__(self, inputs: int, width: int, gates: int, rngs: nnx.Rngs) -> None:
+        self.mix = nnx.Linear(inputs + width, gates * width, rngs=rngs)
 
 
 class Recurrent(nnx.Module):
     """Stacked recurrent layers, many to one."""
 
     def __init__(self, size: Architecture, rngs: nnx.Rngs) -> None:
-        cell = LSTMCell if size.kind == "lstm" else ElmanCell
+        self.rule = LSTM if size.kind == "lstm" else ELMAN
         inputs = [size.inputs, *[size.width] * (size.depth - 1)]
-        self.cells = nnx.List([cell(count, size.width, rngs) for count in inputs])
+        self.cells = nnx.List([Cell(count, size.width, self.rule.gates, rngs) for count in inputs])
         self.head = nnx.Linear(size.width, size.outputs, rngs=rngs)
 
     def __call__(self, windows: Windows) -> Outputs:
         rows = jnp.swapaxes(windows, 0, 1)
-        zero = jnp.zeros((len(windows), self.head.in_features), rows.dtype)
         for cell in self.cells:
-            _, rows = jax.lax.scan(cell.__call__, (zero, zero), rows)
+            rows = recur(self.rule, cell.mix.kernel[...], cell.mix.bias[...], rows)
         return self.head(rows[-1])
 
 
@@ -176,7 +156,7 @@ def initial_weights(architecture: Architecture, random: np.random.Generator) -> 
     return np.concatenate([draw(*leaf) for leaf in leaves], dtype=np.float32)
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@program(static=1)
 def _evaluate(architecture: Architecture, weights: Weights, windows: Windows) -> Outputs:
     return assemble(architecture, weights)(windows)
 
@@ -185,7 +165,8 @@ def evaluate(
     architecture: Architecture, weights: Weights, windows: Windows
 ) -> Float[np.ndarray, "batch outputs"]:
     """The network's outputs, in chunks of one size so that a new record length compiles nothing."""
-    padded = np.zeros((max(math.ceil(len(windows) / _CHUNK), 1) * _CHUNK, *windows.shape[1:]), np.float32)
-    padded[: len(windows)] = windows
-    chunks = [_evaluate(architecture, weights, chunk) for chunk in np.split(padded, len(padded) // _CHUNK)]
-    return np.concatenate(chunks, dtype=float)[: len(windows)]
+    parts = [
+        np.asarray(_evaluate(architecture, weights, chunk))[:count]
+        for count, chunk in chunks(np.asarray(windows, np.float32), _CHUNK)
+    ]
+    return np.concatenate([np.empty((0, architecture.outputs)), *parts])

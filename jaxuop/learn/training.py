@@ -2,7 +2,6 @@
 
 import functools
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -14,10 +13,13 @@ import pandas as pd
 from jaxtyping import Array, Float, Int
 from numpy.typing import ArrayLike
 
-from .networks import Architecture, Outputs, Weights, Windows, assemble, evaluate, initial_weights
+from ..solve.compiled import program
+from .networks import Architecture, Weights, Windows, assemble, evaluate, initial_weights
+from .shelf import Shelf
 
 STEPS_PER_CHECK = 50
 _MOST_VALIDATION_ROWS = 2048
+_VALIDATION_BLOCK = 64
 
 
 @dataclass(frozen=True)
@@ -53,9 +55,6 @@ class Examples(NamedTuple):
     def take(self, rows: Int[Array | np.ndarray, " taken"] | np.ndarray) -> "Examples":
         """The examples in the given rows."""
         return Examples(*(part[rows] for part in self))
-
-
-Loss = Callable[[Callable[[Windows], Outputs], Examples], Float[Array, "rows outputs"]]
 
 
 @dataclass(frozen=True)
@@ -100,18 +99,8 @@ class Trained:
         return pd.DataFrame(self.losses, index=steps, columns=["training", "validation"])
 
 
-def squared_error(network: Callable[[Windows], Outputs], examples: Examples) -> Float[Array, "rows outputs"]:
-    """The default loss."""
-    return (network(examples.windows) - examples.targets) ** 2
-
-
 def train(
-    architecture: Architecture,
-    training: Examples,
-    validation: Examples,
-    schedule: Schedule,
-    seed: int = 0,
-    loss: Loss = squared_error,
+    architecture: Architecture, training: Examples, validation: Examples, schedule: Schedule, seed: int = 0
 ) -> Trained:
     """Train a network from random weights, and keep those that do best on `validation`."""
     random = np.random.default_rng(seed)
@@ -126,22 +115,13 @@ def train(
         [schedule.learning_rate, schedule.weight_decay, schedule.patience * checks], np.float32
     )
     weights, losses, done = jax.device_get(
-        _descend(architecture, loss, start, _padded(training), _padded(validation), batches, settings)
+        _descend(architecture, start, Shelf.of(training).rows, Shelf.of(validation), batches, settings)
     )
     if not np.isfinite(losses[:done, 1]).any():
         raise ValueError(
             f"Training diverged at a learning_rate of {schedule.learning_rate}. Give a lower one."
         )
     return Trained(architecture, weights, losses[:done].astype(float))
-
-
-def _padded(examples: Examples) -> Examples:
-    """Add rows that count for nothing, up to a power of two, so that similar records share one program."""
-    rows = len(examples.targets)
-    extra = max(2 ** math.ceil(math.log2(rows)), 64) - rows
-    return Examples(
-        *(np.pad(np.float32(part), [(0, extra)] + [(0, 0)] * (part.ndim - 1)) for part in examples)
-    )
 
 
 class _Best(NamedTuple):
@@ -158,13 +138,12 @@ class _Progress(NamedTuple):
     check: Array
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
+@program(static=1)
 def _descend(
     architecture: Architecture,
-    loss: Loss,
     start: Float[Array, " weights"],
     training: Examples,
-    validation: Examples,
+    validation: Shelf,
     batches: Int[Array, "checks steps batch"],
     settings: Float[Array, "3"],
 ) -> tuple[Array, Array, Array]:
@@ -177,12 +156,14 @@ def _descend(
         optax.adamw(lambda step: learning_rate * shape(step), b2=0.99, weight_decay=weight_decay),
     )
 
-    def mean_loss(weights: Array, examples: Examples) -> Array:
-        return jnp.average(loss(assemble(architecture, weights), examples), weights=examples.emphasis)
+    def errors(weights: Array, examples: Examples) -> tuple[Array, Array]:
+        """The sum of the weighted squared errors, and that of their weights."""
+        squares = (assemble(architecture, weights)(examples.windows) - examples.targets) ** 2
+        return jnp.sum(examples.emphasis * squares), jnp.sum(examples.emphasis)
 
     def step(state: tuple, rows: Array) -> tuple[tuple, Array]:
         weights, optimiser, summed = state
-        value, gradient = jax.value_and_grad(lambda w: mean_loss(w, training.take(rows)))(weights)
+        value, gradient = jax.value_and_grad(lambda w: jnp.divide(*errors(w, training.take(rows))))(weights)
         update, optimiser = adam.update(gradient, optimiser, weights)
         return (weights + update, optimiser, summed + weights), value
 
@@ -191,7 +172,7 @@ def _descend(
         (weights, optimiser, summed), values = jax.lax.scan(step, state, batches[now.check])
         # The mean of the recent weights is free of the jitter that would stop training by chance.
         mean = summed / STEPS_PER_CHECK
-        score = mean_loss(mean, validation)
+        score = jnp.divide(*validation.total(functools.partial(errors, mean), _VALIDATION_BLOCK))
         best = jax.tree.map(
             functools.partial(jnp.where, score < now.best.loss), _Best(mean, score, now.check), now.best
         )

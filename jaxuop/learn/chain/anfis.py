@@ -1,6 +1,7 @@
 """The adaptive neuro-fuzzy inference system (Jang 1993) on a grid of rules, as a scikit-learn regressor."""
 
-import functools
+import itertools
+import math
 from typing import Any
 
 import jax
@@ -9,15 +10,20 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from ...data.names import suggest
+from ...solve.compiled import program
+from ..shelf import Shelf, rounded_up, widened
 from . import evidence, selection
 from .regressors import StandardisedRegressor, require_count
 from .selection import Inputs, Target
 
 Either = Array | np.ndarray
+Rules = Float[Either, "rules grid sets"]
 
 MAX_RULES = 128
 _KINDS = ("gaussian", "triangular")
 _STEPS = 25
+# A smaller grid trains as part of one with up to this many rules, so that they share a program.
+_SHARED_RULES = 16
 # One penalty holds every weight. This frees the line that all rules share from most of it.
 _SHARED_GAIN = 3.0
 
@@ -65,25 +71,31 @@ class ANFIS(StandardisedRegressor):
         self.grid_ = np.argsort(-selection.rrelieff(inputs[rows], target[rows]), kind="stable")[:size]
         self.low_, self.span_ = inputs.min(axis=0), np.maximum(np.ptp(inputs, axis=0), 1e-12)
 
-        positions, signals = self._arranged(inputs)
-        count = evidence.power_of_two(len(target), 256)
-        data = [evidence.padded(part, count, part.shape[1]) for part in (positions, signals)]
-        data.append(evidence.padded(target, count))
+        room = max(size, int(math.log(_SHARED_RULES + 0.5, sets)))
+        (positions, signals), rules = self._arranged(inputs), rule_table(size, sets)
+        shelf = Shelf.of((widened(positions, room), signals, target))
+        table = np.zeros((sets**room, room, sets), np.float32)
+        table[: len(rules), :size] = rules
         kinds = [self.membership] if self.membership else _KINDS
-        fits = {kind: jax.device_get(_train(*data, kind == "triangular", sets)) for kind in kinds}
+        fits = {kind: jax.device_get(_train(shelf, table, kind == "triangular")) for kind in kinds}
         self.membership_ = max(fits, key=lambda kind: float(fits[kind].evidence))
-        self.weights_ = np.asarray(fits[self.membership_].weights, float)
+        shifts, shared, own = _parts(np.asarray(fits[self.membership_].weights, float), table)
+        self.weights_ = np.concatenate([shifts[:, :size], shared, own[: len(rules), : 1 + size]], axis=None)
 
     def _arranged(self, inputs: Inputs) -> tuple[Inputs, Inputs]:
         """Each row's place on the grid, and its signals: one, the grid's inputs, then the others."""
         positions = np.clip((inputs - self.low_) / self.span_, 0, 1)[:, self.grid_]
         signals = np.c_[np.ones(len(inputs)), inputs[:, self.grid_], np.delete(inputs, self.grid_, axis=1)]
-        spare = evidence.power_of_two(signals.shape[1], 16) - signals.shape[1]
-        return positions, np.pad(signals, [(0, 0), (0, spare)])
+        return positions, widened(signals, rounded_up(signals.shape[1], 16))
 
     def _predict(self, inputs: Inputs) -> Target:
-        triangular = self.membership_ == "triangular"
-        return np.asarray(infer(self.weights_, *self._arranged(inputs), triangular, int(self.sets)))
+        rules, triangular = rule_table(len(self.grid_), int(self.sets)), self.membership_ == "triangular"
+        return np.asarray(infer(self.weights_, *self._arranged(inputs), rules, triangular))
+
+
+def rule_table(size: int, sets: int) -> Rules:
+    """For each combination of sets, a one at the set that it takes of each input."""
+    return np.eye(sets)[list(itertools.product(range(sets), repeat=size)), :]
 
 
 def grades(
@@ -105,34 +117,37 @@ def infer(
     weights: Float[Either, " weights"],
     positions: Float[Either, "rows grid"],
     signals: Float[Either, "rows signals"],
+    rules: Rules,
     triangular: Bool[Array, ""] | bool,
-    sets: int,
 ) -> Float[Either, " rows"]:
     """The mean of the rules' linear outputs, each weighted by the product of its sets' grades."""
     xp: Any = weights.__array_namespace__()
-    rows, size = positions.shape
-    shifts, shared, own = xp.split(weights, [4 * size * sets, 4 * size * sets + signals.shape[1]])
+    shifts, shared, own = _parts(weights, rules)
     # The floor leaves every row some rule, should training pull two triangles apart.
-    belonging = grades(positions, shifts.reshape(4, size, sets), triangular) + 1e-4
+    belonging = grades(positions, shifts, triangular) + 1e-4
     belonging = belonging / belonging.sum(axis=2, keepdims=True)
-    firing = belonging[:, 0]
-    for axis in range(1, size):
-        firing = (firing[:, :, None] * belonging[:, None, axis]).reshape(rows, -1)
-    slopes = firing @ own.reshape(sets**size, 1 + size)
-    return _SHARED_GAIN * signals @ shared + (slopes * signals[:, : 1 + size]).sum(axis=1)
+    # A spare rule has no sets, and never fires.
+    firing = xp.exp(xp.tensordot(xp.log(belonging), rules, ((1, 2), (1, 2)))) * rules[:, 0].sum(axis=1)[None]
+    return _SHARED_GAIN * signals @ shared + ((firing @ own) * signals[:, : own.shape[1]]).sum(axis=1)
 
 
-@functools.partial(jax.jit, static_argnames="sets")
-def _train(positions: Array, signals: Array, target: Array, triangular: Array, sets: int) -> evidence.Trained:
-    def one_row(weights: Array, position: Array, signal: Array) -> Array | np.ndarray:
-        return infer(weights, position[None], signal[None], triangular, sets)[0]
+def _parts(weights: Float[Either, " weights"], rules: Rules) -> tuple[Either, Either, Either]:
+    """The shifts of the sets, the line that all rules share, and each rule's own line."""
+    count, size, sets = rules.shape
+    first, last = 4 * size * sets, -count * (1 + size)
+    return weights[:first].reshape(4, size, sets), weights[first:last], weights[last:].reshape(count, -1)
+
+
+@program(static=0)
+def _train(shelf: Shelf, rules: Array, triangular: Array) -> evidence.Trained:
+    def one_row(weights: Array, position: Array, signal: Array, target: Array) -> Array | np.ndarray:
+        return infer(weights, position[None], signal[None], rules, triangular)[0] - target
 
     def linearise(weights: Array) -> evidence.Linearised:
-        with_slopes = jax.vmap(jax.value_and_grad(one_row), in_axes=(None, 0, 0), out_axes=(0, 1))
-        output, slopes = with_slopes(weights, positions, signals)
-        return output - target, slopes
+        with_slopes = jax.vmap(jax.value_and_grad(one_row), in_axes=(None, 0, 0, 0), out_axes=(0, 1))
+        return lambda block: with_slopes(weights, *block)
 
-    size = positions.shape[1]
-    start = jnp.zeros(4 * size * sets + signals.shape[1] + sets**size * (1 + size), target.dtype)
-    groups, penalty = jnp.zeros(len(start), int), jnp.full(1, evidence.FIRST_PENALTY, target.dtype)
-    return evidence.train(linearise, start, groups, penalty, signals[:, 0].sum(), jnp.asarray(_STEPS))
+    (count, size, sets), signals = rules.shape, shelf.rows[1].shape[1]
+    start = jnp.zeros(4 * size * sets + signals + count * (1 + size), rules.dtype)
+    groups, penalty = jnp.zeros(len(start), int), jnp.full(1, evidence.FIRST_PENALTY, rules.dtype)
+    return evidence.train(linearise, start, groups, penalty, shelf, jnp.asarray(_STEPS))

@@ -8,17 +8,19 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float, Int, PyTree
 
 from ...infer.least_squares import Quadratic, least_squares
+from ..shelf import Shelf
 
 Weights = Float[Array, " weights"]
 Penalties = Float[Array, " groups"]
 Scalar = Float[Array, ""]
-Linearised = tuple[Float[Array, " rows"], Float[Array, "weights rows"]]
+Linearised = Callable[[PyTree], tuple[Float[Array, " rows"], Float[Array, "weights rows"]]]
+"""From a block of rows to their residual and its transposed Jacobian. Spare rows and weights give zeros."""
 
 FIRST_PENALTY = 1.0
+_BLOCK = 96
 # A penalty that falls slowly lets the smooth part of the fit form first. One that rose unchecked, while the
 # errors are still large, would crush every weight.
 _LEAST_FACTOR, _MOST_FACTOR = 0.9, 2.0
@@ -41,25 +43,30 @@ def train(
     start: Weights,
     groups: Int[Array, " weights"],
     penalties: Penalties,
-    rows: Scalar,
+    shelf: Shelf,
     steps: Int[Array, ""],
 ) -> Trained:
     """Minimise the squared residual plus each weight's penalised square, learning the penalties on the way.
 
     Args:
-        linearise: Gives the residual and its transposed Jacobian. Padded rows and weights are zero in both.
+        linearise: Linearises the model about some weights.
         start: The first weights.
         groups: Which of the penalties each weight bears.
         penalties: Their first values.
-        rows: The number of rows that are not padding.
+        shelf: The rows.
         steps: The most Levenberg-Marquardt steps.
     """
-    identity = jnp.eye(len(start), dtype=start.dtype)
+    identity, rows = jnp.eye(len(start), dtype=start.dtype), shelf.count.astype(start.dtype)
     members = jax.nn.one_hot(groups, len(penalties), dtype=start.dtype)
 
     def evaluate(weights: Weights) -> Quadratic:
-        residual, slopes = linearise(weights)
-        return Quadratic(residual @ residual / 2, slopes @ residual, slopes @ slopes.T)
+        linearised = linearise(weights)
+
+        def share(block: PyTree) -> Quadratic:
+            residual, slopes = linearised(block)
+            return Quadratic(residual @ residual / 2, slopes @ residual, slopes @ slopes.T)
+
+        return shelf.total(share, _BLOCK)
 
     def penalised(weights: Weights, data: Quadratic, state: tuple[Penalties, Scalar]) -> Quadratic:
         penalty = state[0][groups]
@@ -94,14 +101,3 @@ def train(
         cost_tolerance=1e-5,
     )
     return Trained(jnp.asarray(search.x), *search.weights)
-
-
-def padded(values: np.ndarray, *shape: int) -> np.ndarray:
-    """The values in single precision, with zeros appended, so that many sizes share a compiled program."""
-    widths = [(0, wanted - size) for wanted, size in zip(shape, values.shape, strict=True)]
-    return np.pad(values.astype(np.float32), widths)
-
-
-def power_of_two(size: int, least: int) -> int:
-    """The first power of two that is at least `size` and `least`."""
-    return 1 << (max(size, least) - 1).bit_length()

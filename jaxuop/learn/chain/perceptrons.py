@@ -1,4 +1,4 @@
-"""Many small tanh networks, trained side by side under `vmap`.
+"""Many small tanh networks, trained in batches: under `vmap`, or on a CPU in a compiled loop.
 
 Networks of every shape live in one dense matrix, with a row for each unit and a column for each signal
 that can feed it. Only the entries that a network uses are unknowns, so shapes with about as many weights
@@ -8,8 +8,8 @@ and so needs few steps of its own.
 
 import functools
 import itertools
-from collections import defaultdict
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import jax
@@ -17,6 +17,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from ...physics.stored import stored
+from ...solve.compiled import chunks, each_row, program
+from ...solve.cores import available_cores
+from ..shelf import Shelf, rounded_up, widened
 from . import evidence
 
 Shape = tuple[int, ...]
@@ -26,11 +30,13 @@ Target = Float[np.ndarray, " rows"]
 
 MAX_LAYERS, MAX_NODES = 3, 10
 _UNITS = MAX_LAYERS * MAX_NODES
-BATCH = 4
+MEMBERS = 4
+"""How many starts a shape gets, and how many finished networks a prediction averages."""
+_BATCH = 16
 _FIRST_STEPS = {1: 40, 2: 12, 3: 3}
 _FINAL_STEPS = 60
-# A large search repays the compilation of programs that fit its networks and rows closely.
-_LARGE_SEARCH = 200
+# Programs hold 96, 160, 256 or 416 weights. The first serves a quick chain, whatever features it picks.
+_FEWEST_WEIGHTS, _GROWTH = 96, 1.62
 
 
 class Network(NamedTuple):
@@ -66,10 +72,10 @@ def grow(
     for depth in range(1, max(map(len, shapes)) + 1):
         level = sorted({shape[:depth] for shape in shapes if len(shape) >= depth})
         if depth == 1:
-            starts = [_seedling(inputs.shape[1], nodes, random) for (nodes,) in level for _ in range(BATCH)]
+            starts = [_seedling(inputs.shape[1], nodes, random) for (nodes,) in level for _ in range(MEMBERS)]
         else:
             starts = [_deepened(grown[shape[:-1]], shape[-1], random) for shape in level]
-        trained = _train(starts, inputs, target, _FIRST_STEPS[depth], len(shapes) >= _LARGE_SEARCH)
+        trained = _train(starts, inputs, target, _FIRST_STEPS[depth])
         # Of several starts of one shape, the one with the most evidence comes last, and stays.
         grown |= {network.shape: network for network in sorted(trained, key=lambda n: n.evidence)}
     return [grown[shape] for shape in shapes]
@@ -77,14 +83,14 @@ def grow(
 
 def finish(networks: Sequence[Network], inputs: Inputs, target: Target) -> list[Network]:
     """The networks, trained on towards convergence."""
-    return _train(networks, inputs, target, _FINAL_STEPS, snug=False)
+    return _train(networks, inputs, target, _FINAL_STEPS)
 
 
 def restarted(shape: Shape, inputs: Inputs, target: Target, random: np.random.RandomState) -> list[Network]:
     """A few networks of one shape, each grown from a start of its own and finished."""
-    networks = [_seedling(inputs.shape[1], shape[0], random) for _ in range(BATCH)]
+    networks = [_seedling(inputs.shape[1], shape[0], random) for _ in range(MEMBERS)]
     for depth, nodes in enumerate(shape[1:], 1):
-        parents = _train(networks, inputs, target, _FIRST_STEPS[depth], snug=False)
+        parents = _train(networks, inputs, target, _FIRST_STEPS[depth])
         networks = [_deepened(parent, nodes, random) for parent in parents]
     return finish(networks, inputs, target)
 
@@ -113,77 +119,85 @@ def _places(shape: Shape, inputs: int, width: int) -> Int[np.ndarray, " weights"
     return np.concatenate(places)
 
 
-def _train(
-    starts: Sequence[Network], inputs: Inputs, target: Target, steps: int, snug: bool
-) -> list[Network]:
-    count, width = len(target), evidence.power_of_two(inputs.shape[1], 16)
-    rows = -(-count // 32) * 32 if snug else evidence.power_of_two(count, 256)
-    signals = evidence.padded(np.c_[np.ones(count), inputs].T, 1 + width, rows)
-    data = jax.device_put((signals, evidence.padded(target, rows), np.int32(steps)))
-    places = [_places(start.shape, inputs.shape[1], width) for start in starts]
-    by_size = defaultdict(list)
-    for member, used in enumerate(places):
-        by_size[-(-len(used) // 48) * 48 if snug else evidence.power_of_two(len(used), 64)].append(member)
+def _train(starts: Sequence[Network], inputs: Inputs, target: Target, steps: int) -> list[Network]:
+    width = rounded_up(inputs.shape[1], 16)
+    shelf = Shelf.of((widened(np.c_[np.ones(len(inputs)), inputs], 1 + width), target))
+    packed = [_packed(start, inputs.shape[1], width) for start in starts]
+    # The largest come first, so that the cores finish together.
+    order = sorted(range(len(starts)), key=lambda member: -len(packed[member].weights))
+    batches = []
+    for _, alike in itertools.groupby((packed[member] for member in order), lambda one: len(one.weights)):
+        batches += chunks(_Packed(*map(np.stack, zip(*alike, strict=True))), _BATCH)
 
-    running = []
-    for size, members in by_size.items():
-        for first in range(0, len(members), BATCH):
-            batch = members[first : first + BATCH]
-            weights, penalties = np.zeros((BATCH, size), np.float32), np.ones((BATCH, 2 + width), np.float32)
-            # Spare weights belong to a unit after the output, which affects nothing.
-            where = np.full((BATCH, size), (_UNITS + 1) * (1 + width + _UNITS), np.int32)
-            for slot, member in enumerate(batch):
-                used, (layers, penalties[slot], _) = places[member], starts[member]
-                weights[slot, : len(used)] = np.concatenate([layer.ravel() for layer in layers])
-                where[slot, : len(used)] = used
-            running.append((batch, _train_batch(weights, where, penalties, *data)))
+    def run(count: int, batch: _Packed) -> list[tuple]:
+        found = jax.device_get(_train_batch(np.int32(count), batch, shelf, np.int32(steps)))
+        return list(zip(*found, strict=True))[:count]
 
-    trained = list(starts)
-    for batch, result in running:
-        for member, weights, penalty, score in zip(batch, *map(np.asarray, result), strict=False):
-            layers = []
-            for layer in starts[member].layers:
-                layers.append(weights[: layer.size].reshape(layer.shape).astype(float))
-                weights = weights[layer.size :]
-            trained[member] = Network(layers, penalty, float(score))
-    return trained
+    # XLA keeps such small operations on one core, so the batches take a core each.
+    with ThreadPoolExecutor(available_cores()) as pool:
+        results = itertools.chain.from_iterable(pool.map(run, *zip(*batches, strict=True)))
+        found = dict(zip(order, results, strict=True))
+    return [_unpacked(start, *found[member]) for member, start in enumerate(starts)]
 
 
-def _linearise(
-    weights: evidence.Weights,
-    places: Int[Array, " weights"],
-    signals: Float[Array, "fixed rows"],
-    target: Float[Array, " rows"],
-) -> evidence.Linearised:
+class _Packed(NamedTuple):
+    """A network as vectors of one of a few lengths."""
+
+    weights: Float[Array | np.ndarray, " weights"]
+    places: Int[Array | np.ndarray, " weights"]
+    penalties: Float[Array | np.ndarray, " groups"]
+
+
+def _packed(network: Network, inputs: int, width: int) -> _Packed:
+    used = _places(network.shape, inputs, width)
+    size = rounded_up(len(used), _FEWEST_WEIGHTS, _GROWTH)
+    # Spare weights belong to a unit after the output, which affects nothing.
+    weights, places = np.zeros(size, np.float32), np.full(size, (_UNITS + 1) * (1 + width + _UNITS), np.int32)
+    weights[: len(used)], places[: len(used)] = np.concatenate(network.layers, axis=None), used
+    return _Packed(weights, places, np.full(2 + width, network.penalties, np.float32))
+
+
+def _unpacked(like: Network, weights: np.ndarray, penalties: np.ndarray, score: float) -> Network:
+    layers = []
+    for layer in like.layers:
+        layers.append(weights[: layer.size].reshape(layer.shape).astype(float))
+        weights = weights[layer.size :]
+    return Network(layers, penalties, float(score))
+
+
+def _linearise(weights: evidence.Weights, places: Int[Array, " weights"], fixed: int) -> evidence.Linearised:
     """The residual, and each weight's slope: the signal that it carries times its unit's sensitivity."""
-    real, fixed = signals[:1], len(signals)  # The biases' signal is zero in padded rows.
     unit, source = jnp.divmod(places, fixed + _UNITS)
     dense = jnp.zeros((_UNITS + 2, fixed + _UNITS), weights.dtype).at[unit, source].set(weights)
-    spans = [slice(first, first + MAX_NODES) for first in range(0, _UNITS, MAX_NODES)]
-    bias, between, output = dense[:, :1], dense[:, fixed:], dense[_UNITS, fixed:]
+    hidden, output, back = dense[:_UNITS], dense[_UNITS], dense[:_UNITS, fixed:].T
 
-    layers = [jnp.tanh(dense[spans[0], :fixed] @ signals)]
-    for before, span in itertools.pairwise(spans):
-        layers.append(jnp.tanh(between[span, before] @ layers[-1] + bias[span]))
-    residual = real[0] * (output @ jnp.concatenate(layers) + bias[_UNITS, 0] - target)
+    def linearised(block: tuple[Array, Array]) -> tuple[Array, Array]:
+        given, target = block[0].T, block[1]
+        real, zeros = given[:1], jnp.zeros((_UNITS, len(target)), weights.dtype)  # A spare row has no 1.
 
-    sensitivities, pull = [real, jnp.zeros_like(real)], 0.0
-    for depth in reversed(range(MAX_LAYERS)):
-        sensitivities.insert(0, (output[spans[depth], None] * real + pull) * (1 - layers[depth] ** 2))
-        pull = between[spans[depth], spans[depth - 1]].T @ sensitivities[0]
-    # Without the barrier, XLA would work each unit out again for every weight that touches it.
-    sensitivities, signals = jax.lax.optimization_barrier(
-        (jnp.concatenate(sensitivities), jnp.concatenate([signals, *layers]))
-    )
-    return residual, sensitivities[unit] * signals[source]
+        def forwards(_: int, signals: Array) -> Array:
+            return jax.lax.dynamic_update_slice(signals, jnp.tanh(hidden @ signals), (fixed, 0))
+
+        def backwards(_: int, sensitivities: Array) -> Array:
+            return (output[fixed:, None] * real + back @ sensitivities) * (1 - signals[fixed:] ** 2)
+
+        # Each pass over all the units gets one more layer right.
+        signals = jax.lax.fori_loop(0, MAX_LAYERS, forwards, jnp.concatenate([given, zeros]))
+        sensitivities = jax.lax.fori_loop(0, MAX_LAYERS, backwards, zeros)
+        sensitivities = stored(jnp.concatenate([sensitivities, real, zeros[:1]]))
+        return output @ signals - target, sensitivities[unit] * signals[source]
+
+    return linearised
 
 
-@jax.jit
-@functools.partial(jax.vmap, in_axes=(0, 0, 0, None, None, None))
-def _train_batch(
-    start: Array, places: Array, penalties: Array, signals: Array, target: Array, steps: Array
-) -> evidence.Trained:
-    linearise = functools.partial(_linearise, places=places, signals=signals, target=target)
+@program(static=0)
+def _train_batch(count: Array, batch: _Packed, shelf: Shelf, steps: Array) -> evidence.Trained:
+    return each_row(_train_one, count, batch, shelf, steps)
+
+
+def _train_one(start: Array, places: Array, penalties: Array, shelf: Shelf, steps: Array) -> evidence.Trained:
+    fixed = shelf.rows[0].shape[1]
     # The biases share a penalty, as do the inner weights. Each input has its own, so an idle one fades out.
-    groups = jnp.minimum(places % (len(signals) + _UNITS), len(signals))
-    return evidence.train(linearise, start, groups, penalties, signals[0].sum(), steps)
+    groups = jnp.minimum(places % (fixed + _UNITS), fixed)
+    linearise = functools.partial(_linearise, places=places, fixed=fixed)
+    return evidence.train(linearise, start, groups, penalties, shelf, steps)

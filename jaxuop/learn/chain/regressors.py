@@ -1,8 +1,6 @@
 """The Bayesian-regularised network and the tuned support vector machine, as scikit-learn regressors."""
 
 import abc
-import contextlib
-import functools
 from numbers import Integral
 from typing import Any, Self
 
@@ -16,24 +14,14 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVR
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
-from threadpoolctl import ThreadpoolController
 
+from ...solve.cores import serial_algebra
 from .. import validation
 from . import perceptrons, selection
 from .selection import Inputs, Target
 
 Seed = int | np.random.RandomState | None
 _MIN_ROWS = 5
-
-
-@functools.cache
-def _thread_pools() -> ThreadpoolController:
-    return ThreadpoolController()
-
-
-def one_thread() -> contextlib.AbstractContextManager:
-    """Keep BLAS to one thread: on matrices this small, its threads spend longer waiting than working."""
-    return _thread_pools().limit(limits=1, user_api="blas")
 
 
 def require_count(name: str, value: Any, low: int, high: float = np.inf) -> None:
@@ -54,7 +42,7 @@ class StandardisedRegressor(RegressorMixin, BaseEstimator, abc.ABC):
         scaler: Any = StandardScaler().fit(table)
         self.centre_, self.scale_ = scaler.mean_, scaler.scale_
         table = scaler.transform(table)
-        with one_thread():
+        with serial_algebra():
             self._fit(np.asarray(table)[:, :-1], np.asarray(table)[:, -1])
         return self
 
@@ -143,7 +131,7 @@ class BayesianNetwork(StandardisedRegressor):
         errors = np.sqrt(np.mean(errors**2, axis=1))
         self.search_ = dict(zip(shapes, (errors * self.scale_[-1]).tolist(), strict=True))
         merit = np.array([each.evidence for each in networks]) - len(held) * np.log(errors + 1e-12)
-        return [networks[place] for place in np.argsort(-merit)[: perceptrons.BATCH]]
+        return [networks[place] for place in np.argsort(-merit)[: perceptrons.MEMBERS]]
 
     def _predict(self, inputs: Inputs) -> Target:
         return np.mean([perceptrons.predict(layers, inputs) for layers in self.networks_], axis=0)

@@ -11,12 +11,13 @@ import pandas as pd
 
 from ...data.names import match, split_label
 from ...report import metrics, storage
+from ...solve.cores import serial_algebra
 from .. import features, validation
 from . import checks, plots, tracing
 from .anfis import ANFIS
 from .ensemble import LAST_VALUE, Forecaster
 from .records import Known, Ratio, Scale, Values, clock, known_before, listed
-from .regressors import BayesianNetwork, TunedSVR, one_thread
+from .regressors import BayesianNetwork, TunedSVR
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -274,7 +275,7 @@ class Chain:
         scales = scales or {name: each.scale for name, each in self.forecasters.items()}
         inputs = list(self.inputs)
         measured, predicted = self.with_ratios(table), table.loc[:, inputs]
-        with one_thread():
+        with serial_algebra():
             for stage in self.stages:
                 present = self.with_ratios(predicted)
                 for name in stage:
