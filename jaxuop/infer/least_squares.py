@@ -39,8 +39,8 @@ class Search(NamedTuple):
     radius: Scalar
     credit: Scalar
     """The fall in cost that was counted on when this point was accepted."""
-    steps: Int[Array | np.ndarray, ""] | int
     converged: Bool[Array | np.ndarray, ""] | bool
+    steps: Int[Array | np.ndarray, ""] | int
 
 
 def sum_of_squares(x: Vector, evaluation: PyTree, weights: PyTree = None) -> Quadratic:
@@ -147,16 +147,27 @@ def least_squares(
         damping = xp.maximum(damping, xp.finfo(x.dtype).eps)
         credit = xp.where(better & ~downhill, trial.cost - promise, 0 * cost)
         done |= ~better & finite & (abs(expected) < jitter)
-        return Search._make((*best, damping, radius, credit, search.steps + 1, done))
+        course = choose(search.steps >= 0, lambda: (damping, radius, credit, done), search[4:8])
+        return Search._make((*best, *course, search.steps + 1))
 
     def unfinished(search: Search) -> Any:
-        return xp.logical_not(search.converged) & (search.steps < max_steps) & xp.isfinite(search.model.cost)
+        can_go_on = xp.isfinite(search.model.cost) | (search.steps < 0)
+        return xp.logical_not(search.converged) & (search.steps < max_steps) & can_go_on
+
+    def before_start() -> tuple:
+        """A flat model at an infinite cost. Its step evaluates the start, so `evaluate` compiles once."""
+        blank = jax.tree.map(
+            lambda leaf: jnp.full(leaf.shape, np.nan, leaf.dtype), jax.eval_shape(evaluate, start)
+        )
+        flat = Quadratic(jnp.full((), np.inf, start.dtype), 0 * start, jnp.eye(len(start), dtype=start.dtype))
+        return start, blank, weights, flat
 
     damping, radius = (1e-3, np.inf) if max_change is None else (1e-12, max_change)
     with np.errstate(all="ignore"):  # A trial point may overflow, and is then refused.
-        first = settle(start, evaluate(start), weights)
+        first = before_start() if traced else settle(start, evaluate(start), weights)
         scalars = (xp.asarray(value, start.dtype) for value in (damping, radius, 0.0))
-        return loop(unfinished, advance, Search._make((*first, *scalars, xp.asarray(0), xp.asarray(False))))
+        steps = xp.asarray(-1 if traced else 0)
+        return loop(unfinished, advance, Search._make((*first, *scalars, xp.asarray(False), steps)))
 
 
 def _while(condition: Callable[[Any], Any], body: Callable[[Any], Any], state: Any) -> Any:
