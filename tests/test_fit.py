@@ -234,3 +234,11 @@ def test_a_mistake_in_the_arguments_is_named(changes, message):
     arguments = {"inputs": LOAD, "observed": samples(), "unknown": ["k"], "start": EMPTY} | changes
     with pytest.raises(ValueError, match=message):
         uop.fit(decay_tank(), **arguments)
+
+
+def test_a_lasting_misfit_as_large_as_the_records_own_swings_does_not_converge():
+    t = np.linspace(2, 4, 100)
+    swinging = pd.DataFrame({"Y": 13 + 5 * np.sin(2 * np.pi * t)}, t)
+    fit = fit_k(swinging, bounds={"k": (2.7, 2.8)})
+    assert -0.5 < fit.sensors["R2"]["Y"] < 0
+    assert not fit.converged and "no sensor better than" in str(fit)

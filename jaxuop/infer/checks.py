@@ -47,11 +47,11 @@ def _explains_nothing(problem: Problem, estimate: Estimate) -> bool:
     observations, noise = problem.observations, estimate.noise
     residual, trust = misfit(observations, estimate.evaluation[0]), noise.trust * noise.counted
     verdicts = []
-    for sensor in observations.sensors:
+    for sensor, astray in zip(observations.sensors, noise.astray, strict=True):
         weights, values = trust[sensor.part], observations.values[sensor.part]
         if weights.sum() > 1 and values.any():
             spread = np.average((values - np.average(values, weights=weights)) ** 2, weights=weights)
             error = np.average(residual[sensor.part] ** 2, weights=weights)
-            # The margins leave room for a steady record, whose mean cannot be beaten.
-            verdicts.append(error > 1.5 * spread and error > (0.02 * sensor.size) ** 2)
+            # The margins leave room for a steady, noisy record, whose mean cannot be beaten.
+            verdicts.append(error > (1.0 if astray else 1.5) * spread and error > (0.02 * sensor.size) ** 2)
     return bool(verdicts) and all(verdicts)
