@@ -32,9 +32,23 @@ def test_lags_and_changes_look_back_over_gaps():
 
 def test_a_gap_is_filled_by_regression_on_training_rows():
     x = np.random.default_rng(0).normal(size=500)
-    prepare = features.preparation().fit(np.c_[x, 100 + 3 * x])
+    prepare = features.Preparation().fit(np.c_[x, 100 + 3 * x])
     filled = prepare.transform([[1.0, np.nan], [50.0, 0.0]])
     assert (filled * prepare.scale + prepare.mean)[0, 1] == pytest.approx(103, abs=0.05)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_gaps_are_filled_as_by_scikit_learns_imputer():
+    from sklearn.experimental import enable_iterative_imputer  # noqa: F401
+    from sklearn.impute import IterativeImputer
+    from sklearn.linear_model import Ridge
+    from sklearn.preprocessing import scale
+
+    random = np.random.default_rng(0)
+    table = np.c_[random.standard_t(3, size=(80, 3)) @ random.normal(size=(3, 6)), np.full(80, 0.1)]
+    table[random.random(table.shape) < [0.3, 0, 0.1, 0.5, 0, 0.1, 0.2]] = np.nan
+    expected = IterativeImputer(Ridge(5.0), max_iter=1, min_value=-4, max_value=4).fit_transform(scale(table))
+    np.testing.assert_allclose(features.Preparation().fit(table).transform(table), expected, atol=1e-9)
 
 
 def test_splits_train_only_on_the_past():

@@ -1,9 +1,8 @@
 """From a user's table to a learner's inputs. A row's features never draw on a later row."""
 
-import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -15,6 +14,7 @@ from ..data.names import match, suggest
 Matrix = Float[np.ndarray, "rows columns"]
 
 _REACH = 4
+_RIDGE = 5.0
 
 
 def columns(frame: pd.DataFrame, names: Iterable[str], *, optional: bool = False) -> pd.DataFrame:
@@ -91,8 +91,8 @@ class Preparation:
     """Standardises columns, then fills their gaps by linear regression on the others.
 
     Fit it on training rows only. It transforms each row on its own, and keeps every column. A filled value
-    stays within four standard deviations of its column's mean. scikit-learn fits it, and only the numbers are
-    kept, so that it is quick to apply and safe to store.
+    stays within four standard deviations of its column's mean. This is one round of scikit-learn's
+    `IterativeImputer` with ridge regressions, which all draw on one table of products here.
 
     Attributes:
         regressions: In the order of filling, each column's intercept and then its slope on every column.
@@ -104,31 +104,21 @@ class Preparation:
 
     def fit(self, table: ArrayLike) -> Self:
         """Learn the scales and the regressions."""
-        # scikit-learn needs this switch before 1.10, and warns of it from then on.
-        with warnings.catch_warnings(action="ignore"):
-            from sklearn.experimental import enable_iterative_imputer  # noqa: F401
-        from sklearn import config_context
-        from sklearn.impute import IterativeImputer  # pyright: ignore[reportAttributeAccessIssue]
-        from sklearn.linear_model import Ridge
-        from sklearn.preprocessing import StandardScaler
-
-        scaler: Any = StandardScaler()
-        standard = scaler.fit_transform(np.asarray(table, float))
-        self.mean, self.scale, self.regressions = scaler.mean_, scaler.scale_, {}
-        # One round of regressions, which no tolerance is needed to end.
-        imputer = IterativeImputer(
-            Ridge(alpha=5.0),
-            max_iter=1,
-            tol=1e9,
-            min_value=-_REACH,
-            max_value=_REACH,
-            keep_empty_features=True,
-        )
-        with config_context(skip_parameter_validation=True):
-            imputer.fit(standard)
-        for column, others, ridge in imputer.imputation_sequence_:
-            line = self.regressions[int(column)] = np.zeros(1 + len(self.mean))
-            line[0], line[1 + others] = ridge.intercept_, ridge.coef_
+        table = np.asarray(table, float)
+        self.mean, deviation = np.nanmean(table, axis=0), np.nanstd(table, axis=0)
+        self.scale, self.regressions = np.where(deviation > 1e-12 * abs(self.mean), deviation, 1.0), {}
+        # The first column is for the intercept, which alone has no penalty.
+        rows = np.c_[np.ones(len(table)), (table - self.mean) / self.scale]
+        gaps, penalty = np.isnan(rows), np.diag(np.r_[0, np.full(table.shape[1], _RIDGE)])
+        rows[gaps] = 0
+        products = rows.T @ rows
+        for place in 1 + np.argsort(gaps[:, 1:].sum(axis=0), kind="stable"):
+            lacking, others = rows[gaps[:, place]], np.arange(len(products)) != place
+            known = products - lacking.T @ lacking + penalty
+            line = self.regressions[int(place) - 1] = np.zeros(len(products))
+            line[others] = np.linalg.solve(known[np.ix_(others, others)], known[others, place])
+            rows[gaps[:, place], place] = np.clip(lacking @ line, -_REACH, _REACH)
+            products[place] = products[:, place] = rows[:, place] @ rows
         return self
 
     def transform(self, table: ArrayLike) -> Matrix:
@@ -140,8 +130,3 @@ class Preparation:
             if (rows := gaps[:, column]).any():
                 standard[rows, column] = np.clip(line[0] + standard[rows] @ line[1:], -_REACH, _REACH)
         return standard
-
-
-def preparation() -> Preparation:
-    """A `Preparation` that is yet to be fitted."""
-    return Preparation()

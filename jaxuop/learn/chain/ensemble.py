@@ -77,7 +77,7 @@ class Panel:
         """Prepare and choose features, and train copies of the regressors. None also chooses `anchored`."""
         frame = known.candidates
         offered = features.varying(frame.loc[:, frame.count() >= 0.25 * len(frame)])
-        preparation = features.preparation().fit(_matrix(frame, offered))
+        preparation = features.Preparation().fit(_matrix(frame, offered))
         table = preparation.transform(_matrix(frame, offered))
         reach = 0.25 * np.ptp(table, axis=0)
         limits = np.array([table.min(axis=0) - reach, table.max(axis=0) + reach])

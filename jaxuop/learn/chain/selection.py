@@ -19,6 +19,7 @@ _MAX_INPUTS = 15
 # The gain in log likelihood that earns an input its place, which chance alone seldom gives.
 _ADMISSION = 2.0
 _SCALES = (0.03, 0.1, 0.3, 0.9)
+_SINGLE_PRECISION_NOISE = 1e-3
 
 
 def sample(count: int) -> np.ndarray:
@@ -100,11 +101,18 @@ def helpful(inputs: Inputs, target: Target, ranked: Sequence[int]) -> tuple[list
 
 def _log_likelihood(inputs: Inputs, target: Target, noise: float) -> float:
     """For a constant, a linear and a Gaussian kernel summed, at the amplitude that fits best."""
-    linear = inputs @ inputs.T
-    half = linear.diagonal() / 2
-    kernel = np.exp(linear - half - half[:, None])
-    kernel += linear + 1
+    half, ones = np.sum(inputs**2, axis=1, keepdims=True) / 2, np.ones((len(inputs), 1))
+    # A chain spends more time here than anywhere else. Single precision halves it, if the noise hides that.
+    precision = np.float32 if noise > _SINGLE_PRECISION_NOISE * (1 + half.max()) else np.float64
+    left, right = (np.hstack([inputs, *ends], dtype=precision) for ends in ((ones, -half), (-half, ones)))
+    kernel = left @ right.T
+    np.exp(kernel, out=kernel)
     kernel.flat[:: len(target) + 1] += noise
-    root = scipy.linalg.cholesky(kernel.T, lower=True, overwrite_a=True, check_finite=False)
-    surprises = scipy.linalg.solve_triangular(root, target, lower=True, check_finite=False)
-    return -len(target) / 2 * np.log(surprises @ surprises + 1e-300) - np.log(root.diagonal()).sum()
+    # These work in place, on one triangle.
+    add_outer, solve = scipy.linalg.get_blas_funcs(("syrk", "trsv"), (kernel,))
+    kernel = add_outer(1.0, left[:, :-1], beta=1.0, c=kernel.T, lower=True, overwrite_c=True)
+    root = scipy.linalg.cho_factor(kernel, lower=True, overwrite_a=True, check_finite=False)[0]
+    surprises = solve(root, target, lower=True).astype(float)
+    return (
+        -len(target) / 2 * np.log(surprises @ surprises + 1e-300) - np.log(root.diagonal(), dtype=float).sum()
+    )

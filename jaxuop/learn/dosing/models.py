@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from ...data.names import suggest
-from ..features import preparation, varying
+from ..features import Preparation, varying
 from ..networks import Architecture
 from ..training import Examples, Scale, Schedule, Trained, train
 from ..validation import forward_folds, holdout, last_value
@@ -116,7 +116,7 @@ class Learner:
     """A trained regressor, with the imputation and scaling of its features and its target."""
 
     features: list[str]
-    preparation: Any
+    preparation: Preparation
     scale: Scale
     regressor: Any
 
@@ -137,7 +137,7 @@ class Learner:
             )
         names = varying(features[rows]) or list(features.columns[:1])
         model = regressor(model, int(rows.sum()), seed) if isinstance(model, str) else model
-        prepare = preparation().fit(features.loc[rows, names].to_numpy())
+        prepare = Preparation().fit(features.loc[rows, names].to_numpy())
         learner = cls(names, prepare, Scale.of(target), model)
         weights = np.ones(rows.sum()) if emphasis is None else emphasis.loc[rows].to_numpy()
         model.fit(
