@@ -12,6 +12,7 @@ from .names import split_label
 from .units import conversion
 
 _SECONDS = {"d": 86400.0, "h": 3600.0, "min": 60.0, "s": 1.0}
+_TIME_NAMES = ("t", "time", "date", "datetime", "timestamp")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,6 +37,11 @@ class Clock:
         dated = isinstance(index, pd.DatetimeIndex)
         if isinstance(index, pd.TimedeltaIndex):
             times = np.asarray(index / pd.Timedelta(seconds=_SECONDS[self.unit]), float)
+        elif not (dated or pd.api.types.is_numeric_dtype(index)):
+            raise ValueError(
+                f"The times of {what} must be numbers or datetimes, not {list(index[:2])}. "
+                "`read` parses them from a file, and `pandas.to_datetime` from text."
+            )
         elif dated != (self.origin is not None) and not self.origin_is_stated:
             raise ValueError(
                 f"The times of {what} are {'datetimes' if dated else 'numbers'}, but others are not. Use one "
@@ -48,13 +54,8 @@ class Clock:
                     "Give all of them one, with `tz_localize`."
                 )
             return self.numbers(index - self.origin, what)
-        elif pd.api.types.is_numeric_dtype(index):
-            times = index.to_numpy(float) * conversion(index.name, self.unit)[0]
         else:
-            raise ValueError(
-                f"The times of {what} must be numbers or datetimes, not {list(index[:2])}. "
-                "`read` parses them from a file, and `pandas.to_datetime` from text."
-            )
+            times = index.to_numpy(float) * conversion(index.name, self.unit)[0]
         if not np.isfinite(times).all():
             raise ValueError(f"Row {np.argmin(np.isfinite(times))} of {what} has no time. Drop that row.")
         return times
@@ -81,10 +82,18 @@ def as_index(times: Any) -> pd.Index:
     return index
 
 
+def counts_rows(index: pd.Index) -> bool:
+    """Whether this may be the index that pandas gives a table that was given none."""
+    return index.name is None and pd.api.types.is_integer_dtype(index)
+
+
 def indexed_by_time(frame: pd.DataFrame) -> pd.DataFrame:
     """The frame, with its time column as the index if that only counts rows."""
-    if frame.index.name is None and pd.api.types.is_integer_dtype(frame.index):
-        for label in frame.columns:
-            if split_label(label)[0].casefold() in ("t", "time", "date", "datetime", "timestamp"):
-                return frame.set_index(label)
-    return frame
+    labels = frame.columns if counts_rows(frame.index) else ()
+    timed = {name: label for label in labels if (name := split_label(label)[0].casefold()) in _TIME_NAMES}
+    if list(timed)[:2] == ["date", "time"] and not frame[timed["date"]].is_unique:
+        raise ValueError(
+            f"The time is split between the columns {timed['date']!r} and {timed['time']!r}. "
+            "Join them in the index, as `read` does for a file."
+        )
+    return frame.set_index(next(iter(timed.values()))) if timed else frame

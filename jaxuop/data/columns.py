@@ -10,8 +10,9 @@ import jax.core
 import numpy as np
 import pandas as pd
 
-from .clock import as_index, indexed_by_time
+from .clock import as_index, counts_rows, indexed_by_time
 from .names import match, split_label
+from .reading.time_column import resembles_time
 
 Table = pd.DataFrame | pd.Series | Mapping[str, Any]
 
@@ -42,9 +43,10 @@ class Column:
 def columns_of(table: Table, what: str) -> dict[str, Column]:
     """The columns by label. In a mapping, arrays are samples at the times under the key `t`."""
     if isinstance(table, pd.Series):
-        if table.name is None:
+        if not isinstance(table.name, str):
             raise ValueError(
-                f"The Series given as {what} has no name. Name it, as in `series.rename('S_NH')`."
+                f"The Series given as {what} has no name. Name it, as in `series.rename('S_NH')`. "
+                "If it holds one value for each name, give `series.to_dict()`."
             )
         table = table.to_frame()
     if isinstance(table, pd.DataFrame):
@@ -52,6 +54,8 @@ def columns_of(table: Table, what: str) -> dict[str, Column]:
         if frame.columns.has_duplicates:
             repeated = list(frame.columns[frame.columns.duplicated()])
             raise ValueError(f"The columns {repeated} stand twice in {what}. Keep one of each.")
+        if counts_rows(frame.index):
+            _refuse_stray_time(frame, what)
         values = frame.to_numpy(na_value=np.nan).T
         labels = map(str, frame.columns)
         return {label: Column(label, row, frame.index) for label, row in zip(labels, values, strict=True)}
@@ -63,6 +67,17 @@ def columns_of(table: Table, what: str) -> dict[str, Column]:
     time = next((label for label in table if split_label(label)[0] == "t"), None)
     index = None if time is None else as_index(table[time]).rename(time)
     return {label: _column(label, value, index, what) for label, value in table.items() if label != time}
+
+
+def _refuse_stray_time(frame: pd.DataFrame, what: str) -> None:
+    """Row numbers must not pass for the time while the real one stands in a column."""
+    for label, column in frame.items():
+        if resembles_time(str(label), column) and not np.array_equal(column, frame.index):
+            raise ValueError(
+                f"The rows of {what} are only numbered, and the column {label!r} looks like their time. "
+                "Rename it to 't', with the unit of any numbers, as in 't [h]'. If the row numbers are the "
+                "time, say so with `rename_axis('t')`."
+            )
 
 
 def _column(label: str, value: Any, index: pd.Index | None, what: str) -> Column:

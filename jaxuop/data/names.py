@@ -20,6 +20,11 @@ def join_label(name: str, unit: str | None) -> str:
     return f"{name} [{unit}]" if unit else name
 
 
+def listed(names: str | Iterable[str] | None) -> list[str]:
+    """One name, several or none, as a list."""
+    return [names] if isinstance(names, str) else [] if names is None else list(names)
+
+
 def loosely(name: str) -> str:
     """The name without its case, spaces and underscores."""
     return "".join(name.replace("_", "").split()).casefold()
@@ -41,7 +46,9 @@ def suggest(name: str, choices: Iterable[str]) -> str:
     """A sentence for an error message that offers the closest choices, or else lists them."""
     choices = list(choices)
     by_loose_name = {loosely(choice): choice for choice in choices}
-    close = [by_loose_name[key] for key in difflib.get_close_matches(loosely(name), by_loose_name)]
+    keys = difflib.get_close_matches(loosely(name), by_loose_name)
+    keys = keys or difflib.get_close_matches(loosely(split_label(name)[0]), by_loose_name)
+    close = [by_loose_name[key] for key in keys]
     if close:
         return f"Did you mean {' or '.join(map(repr, close))}?"
     return f"The choices are {', '.join(choices[:40]) or 'none'}{', ...' * (len(choices) > 40)}."

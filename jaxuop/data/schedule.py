@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from .clock import indexed_by_time
+
 _MOST_SWITCHES = 1_000_000
 _NOTICE = 1e-3
 
@@ -18,10 +20,20 @@ def schedule(phases: Sequence[tuple[float, float]], over: Any) -> pd.Series:
             hour and a half. Durations are in the unit of the times, or in days beside datetimes.
         over: The frame or Series whose times it covers, from the first one on. Or the last time, from zero.
     """
-    table = np.array(phases, float)
+    try:
+        table = np.array(phases, float)
+    except (TypeError, ValueError):
+        table = np.array(np.nan)
     if table.ndim != 2 or table.shape[1] != 2 or not np.isfinite(table).all() or (table[:, 0] <= 0).any():
-        raise ValueError(f"`phases` is {phases!r}, but must list pairs of a positive duration and a value.")
-    index: Any = over.index if isinstance(over, pd.DataFrame | pd.Series) else pd.Index([0.0, over])
+        raise ValueError(
+            f"`phases` is {phases!r}, but must list pairs of numbers: a positive duration and a value."
+        )
+    if isinstance(over, pd.DataFrame | pd.Series):
+        index: Any = indexed_by_time(pd.DataFrame(over)).index
+    elif np.ndim(over) == 0 and np.asarray(over).dtype.kind in "fiu":
+        index = pd.Index([0.0, float(over)])
+    else:
+        raise ValueError(f"`over` must be a frame, a Series or the last time, not a {type(over).__name__}.")
     first, last, (durations, values) = index.min(), index.max(), table.T
     unit = pd.Timedelta(days=1) if isinstance(index, pd.DatetimeIndex | pd.TimedeltaIndex) else 1.0
     span = (last - first) / unit

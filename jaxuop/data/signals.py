@@ -147,16 +147,10 @@ def signals(
     doses = {name: label for name in states if dosing and (label := find((f"{name}_dose",), dosing))}
     sampler = _Sampler(clock)
     known = {spec.name: sampler.read(columns[label], spec) for spec, label in inputs.items() if label}
-    for spec, label in inputs.items():
-        if label or spec.optional:
-            continue
-        if spec.flow not in known or not _is_zero(known[spec.flow]):
-            also = f" (or {spec.alias!r})" if spec.alias else ""
-            raise ValueError(
-                f"The inputs have no column {spec.name!r}{also}. Add it, as zero if there is none. "
-                f"They have: {', '.join(labels) or 'nothing'}. " + _hint(spec, labels, inputs)
-            )
-        known[spec.name] = _Source(spec.name, 0.0, None)
+    absent = [spec for spec, label in inputs.items() if not (label or spec.optional)]
+    if needed := [spec for spec in absent if spec.flow not in known or not _is_zero(known[spec.flow])]:
+        raise _lacking(needed, labels, inputs)
+    known |= {spec.name: _Source(spec.name, 0.0, None) for spec in absent}
     events = [
         sampler.read(columns[label], Input(name, states[name]), gaps=0) for name, label in doses.items()
     ]
@@ -291,10 +285,19 @@ def _is_zero(source: _Source) -> bool:
     return not (callable(source.values) or isinstance(source.values, jax.core.Tracer) or source.values.any())
 
 
-def _hint(spec: Input, labels: Sequence[str], found: Mapping[Input, str | None]) -> str:
+def _lacking(needed: Sequence[Input], labels: Sequence[str], found: Mapping[Input, str | None]) -> ValueError:
+    first, others = needed[0], ", ".join(spec.alias or spec.name for spec in needed[1:])
     spare = [split_label(label)[0] for label in labels if label not in found.values()]
-    hints = (suggest(name, spare) for name in (spec.name, spec.alias or spec.name))
-    return next((hint for hint in hints if hint.startswith("Did")), "")
+    hints = (suggest(name, spare) for name in (first.name, first.alias or first.name))
+    return ValueError(
+        f"The inputs have no column {first.name!r}"
+        + f" (or {first.alias!r})" * bool(first.alias)
+        + f", and none for {others}" * bool(others)
+        + f". They have: {', '.join(labels) or 'nothing'}. "
+        + next((f"{hint} " for hint in hints if hint.startswith("Did")), "")
+        + f"Rename a column, as in `read(path, columns={{'its name': {first.alias or first.name!r}}})`, "
+        "or add one, of zeros if there is none."
+    )
 
 
 def _namespace(*arrays: Any) -> Any:

@@ -1,5 +1,6 @@
 """Tables as plants and laboratories export them, read into frames indexed by time."""
 
+import codecs
 import os
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
@@ -53,6 +54,7 @@ def read(
     """
     options = Options(columns or {}, units or {}, time, timezone, dayfirst, date_format, decimal)
     try:
+        _check_keywords(options, header, separator, encoding)
         frame, notes = _first_table(
             grids(Path(path).expanduser(), separator, encoding, sheet), header, options
         )
@@ -62,6 +64,24 @@ def read(
         frame.attrs["notes"] = notes
         warnings.warn(f"In {path}, " + ";\n".join(notes) + ".", stacklevel=2)
     return frame
+
+
+def _check_keywords(options: Options, header: object, separator: str | None, encoding: str | None) -> None:
+    """Refuse the forms that pandas takes and `read` does not."""
+    if not isinstance(options.columns, Mapping):
+        raise ValueError(f"columns={options.columns!r} must give new names, as in {{'FIT-101': 'Q'}}.")
+    if not isinstance(options.units, Mapping):
+        raise ValueError(f"units={options.units!r} must go by column, as in {{'Q': 'm3/h'}}.")
+    if not isinstance(options.time, bool | Iterable):
+        raise ValueError(f"time={options.time!r} must name a column, or be False for a table with no time.")
+    if isinstance(header, str):
+        raise ValueError(f"header={header!r} must be the number of a line, or a list of names.")
+    if separator and len(separator) > 1:
+        raise ValueError(f"separator={separator!r} must be one character. ' ' stands for any run of spaces.")
+    try:
+        codecs.lookup(encoding or "utf-8")
+    except LookupError:
+        raise ValueError(f"encoding={encoding!r} is unknown. Use a name like 'cp1250'.") from None
 
 
 def _first_table(

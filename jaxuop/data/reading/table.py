@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from ..names import join_label, split_label
+from ..names import join_label, listed, split_label
 from .cells import readings, tidy
 from .dates import in_zone, to_datetimes, to_hours
 from .labels import locate, relabel
@@ -40,8 +40,7 @@ def read_table(grid: Grid, layout: Layout, options: Options) -> tuple[pd.DataFra
     if isinstance(options.time, bool):
         places = find_time(labels, samples, kinds) if options.time else []
     else:
-        names = [options.time] if isinstance(options.time, str) else options.time
-        places = [locate(name, "time", labels, layout.labels) for name in names]
+        places = [locate(name, "time", labels, layout.labels) for name in listed(options.time)]
 
     if places and (options.date_format or len(places) > 1):
         kinds[places[0]] = "date"
@@ -50,13 +49,8 @@ def read_table(grid: Grid, layout: Layout, options: Options) -> tuple[pd.DataFra
     stated = _stated_marks(options.decimal, labels, layout.labels)
     # A workbook's own numbers say nothing of the marks in its text.
     shown = marks_shown(readings(tidy(cell)) for row in top for cell in set(row)) if grid.separator else set()
-    likely = (
-        {options.decimal}
-        if isinstance(options.decimal, str)
-        else shown or {"."}
-        if grid.separator == ","
-        else shown
-    )
+    usual = {"."} if grid.separator == "," else set()
+    likely = {options.decimal} if isinstance(options.decimal, str) else shown or usual
     mark = next(iter(likely)) if len(likely) == 1 else None
     apart = [c for c, own in stated.items() if own != mark]
     wordy = [c for c, kind in enumerate(kinds) if kind == "text" and any(samples[c])]
@@ -148,9 +142,8 @@ def _time_index(label: str, times: pd.Series, timezone: str | None) -> pd.Series
     """The times in order, by line number. Rows that share a time mark a jump, and keep their order."""
     if not times.is_monotonic_increasing:
         values = times.to_numpy(times.dtype.base)  # pyright: ignore[reportAttributeAccessIssue]
-        if (values[1:] < values[:-1]).sum() > 9 * (
-            values[1:] > values[:-1]
-        ).sum():  # The newest row comes first.
+        falls, rises = (values[1:] < values[:-1]).sum(), (values[1:] > values[:-1]).sum()
+        if falls > 9 * rises:  # The newest row comes first.
             times = times.iloc[::-1]
     if times.dtype.kind == "M":
         label, times = split_label(label)[0], in_zone(times.dt.as_unit("us"), timezone)

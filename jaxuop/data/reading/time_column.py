@@ -28,6 +28,14 @@ def names_time(label: str) -> bool:
     return bool(_TIME_NAME.match(label) or re.fullmatch(r"t(?:[ _/(].*)?", label))
 
 
+def resembles_time(label: str, column: pd.Series) -> bool:
+    """Whether a frame's column holds dates or durations, or rising numbers under a name for the time."""
+    if column.dtype.kind not in "fiu":
+        return column.dtype.kind in "Mm" or kind_of(list(map(str, column.iloc[:20]))) == "date"
+    named = names_time(label) or _implied_unit(label, whole=True)
+    return bool(named) and column.is_monotonic_increasing and column.nunique() > 1
+
+
 def find_time(labels: list[str], samples: list[list[str]], kinds: list[str]) -> list[int]:
     """The column that holds the time, or the two that hold the date and the time of day."""
     dates, clocks, numbers = (
