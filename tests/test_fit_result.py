@@ -52,6 +52,16 @@ def test_the_profile_crosses_its_threshold_at_the_ends_of_the_interval():
     np.testing.assert_allclose(profile.deviance, [3.84, 0, 3.84], atol=0.5)
 
 
+def test_names_come_singly_or_as_a_frames_columns(fit):
+    assert list(fit.bands(names=pd.Index(["Y", "y"])).columns.unique(0)) == ["Y"]
+    assert len(fit.plot(pd.Index(["Y", "y"])).axes) == 2
+    assert len(fit.profile("k", 2.0)) == 1
+    with pytest.raises(ValueError, match="no 'Yy'"):
+        fit.rank_sensors("Yy")
+    with pytest.raises(ValueError, match="Did you mean 'Y'"):
+        fit.plot("Y [mg/L]")
+
+
 def test_summaries_and_plots_keep_users_text_as_text(fit):
     assert "$a$ <b>" in str(fit) and "$a$ &lt;b&gt;" in fit._repr_html_()
     assert "Retention time: tank 0.25 d" in str(fit)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from ..data.names import listed
 from ..solve.choice import stepper_for
 from .estimate import Estimator
 from .progress import Progress
@@ -30,7 +31,7 @@ def profile(fit: "Fit", name: str, values: Sequence[float] | None) -> pd.DataFra
         reach = min(3.5 * np.sqrt(posterior.data_covariance[place, place]), np.log(30)) or np.log(30)
         held = centre + reach * np.linspace(-1, 1, 15)
     else:
-        held = np.array([member.coordinate(value) for value in values])
+        held = np.array([member.coordinate(value) for value in np.ravel(values)])
     held = np.unique(held.clip(unknowns.bounds[0][place], unknowns.bounds[1][place]))
     costs, points = {}, {}
     # Outwards from the estimate, each fit starting from its neighbour's.
@@ -49,13 +50,13 @@ def profile(fit: "Fit", name: str, values: Sequence[float] | None) -> pd.DataFra
     return table.set_index(member.name)
 
 
-def rank_sensors(fit: "Fit", candidates: Sequence[str] | None, noise: float) -> pd.DataFrame:
+def rank_sensors(fit: "Fit", candidates: str | Sequence[str] | None, noise: float) -> pd.DataFrame:
     """See `Fit.rank_sensors`."""
     problem, posterior = fit.problem, fit.posterior
     if not noise > 0:
         raise ValueError(f"`noise` is {noise}, but must be a positive share, such as 0.02.")
     unobserved = [name for name in fit.states.names if name not in problem.observations.names]
-    names = tuple(map(fit.states.find, candidates or unobserved))
+    names = tuple(map(fit.states.find, listed(candidates) or unobserved))
     information = np.zeros((len(names), len(problem.unknowns), len(problem.unknowns)))
     for experiment, (pieces, _, rows, _) in (
         zip(problem.experiments, problem.schedules, strict=True) if names else ()

@@ -9,6 +9,7 @@ import pandas as pd
 from jaxtyping import Float
 
 from ..data.columns import Table, columns_of
+from ..data.names import listed
 from ..data.signals import Signals
 from ..physics.bed import Bed
 from ..physics.model import Model
@@ -93,8 +94,7 @@ def bands(
     place: int = 0,
 ) -> pd.DataFrame:
     """See `Fit.bands`."""
-    chosen = (names,) if isinstance(names, str) else names or fit.states.names
-    chosen = tuple(map(fit.states.find, chosen))
+    chosen = tuple(map(fit.states.find, listed(names) or fit.states.names))
     setup, (readings, slopes) = linearise(fit, inputs, start, times, chosen, place)
     members = fit.problem.experiments[place].members
     covariance = fit.posterior.covariance[np.ix_(members, members)]
@@ -110,9 +110,13 @@ def bands(
     reach = fit.posterior.quantile * np.sqrt(variance)
     low = readings - reach
     low = low if noise else np.where((readings >= 0).all(axis=0), low.clip(0), low)
-    table = np.stack([readings, low, readings + reach], axis=-1).reshape(len(readings), -1)
-    columns = pd.MultiIndex.from_product([chosen, ["estimate", "low", "high"]])
-    return pd.DataFrame(table, setup.clock.index(setup.times), columns)
+    return banded(np.stack([readings, low, readings + reach]), setup.clock.index(setup.times), chosen)
+
+
+def banded(bands: Float[np.ndarray, "3 times names"], times: Any, names: Sequence[str]) -> pd.DataFrame:
+    """Estimates, lows and highs as one table."""
+    columns = pd.MultiIndex.from_product([names, ["estimate", "low", "high"]])
+    return pd.DataFrame(bands.transpose(1, 2, 0).reshape(len(times), len(columns)), times, columns)
 
 
 def linearise(
@@ -149,10 +153,9 @@ def linearise(
 def _arrange(fit: "Fit", inputs: Table, start: Start, times: Any) -> tuple[Setup, Signals | None]:
     """The new run and, if it continues from the fitted state, the inputs that lead up to it."""
     experiment = fit.problem.experiments[0]
-    dated = any(
-        isinstance(column.index, pd.DatetimeIndex) for column in columns_of(inputs, "the inputs").values()
-    )
-    timed = any(column.index is not None for column in columns_of(inputs, "the inputs").values())
+    indices = [column.index for column in columns_of(inputs, "the inputs").values()]
+    dated = any(isinstance(index, pd.DatetimeIndex) for index in indices)
+    timed = any(index is not None for index in indices)
     if times is None and not timed:
         times = experiment.times
     origin = experiment.clock.origin if dated or experiment.clock.origin_is_stated or not timed else None

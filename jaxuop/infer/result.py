@@ -9,6 +9,7 @@ import pandas as pd
 
 from ..data.columns import Table
 from ..physics.model import Model
+from ..solve.cores import serial_algebra
 from ..solve.run import Run
 from ..solve.setup import Start
 from . import beds, design, forecast, learned, tracking
@@ -129,7 +130,8 @@ class Fit:
             hold: Whether each forecast holds the inputs as they were when it was made. If not, it knows them.
             drift: How far the unit strays from its model. By default it is learned from the fit's own record.
         """
-        return tracking.track(self, inputs, observed, horizon, start, names, hold, drift)
+        with serial_algebra():
+            return tracking.track(self, inputs, observed, horizon, start, names, hold, drift)
 
     def balances(self) -> pd.DataFrame:
         """A fitted plant's solids, sludge age and nitrogen balance, as means over the observed span."""
@@ -161,14 +163,21 @@ class Fit:
 
         Values whose `deviance` is under 3.84 make the 95% interval, from the data alone.
         """
-        return design.profile(self, name, values)
+        with serial_algebra():
+            return design.profile(self, name, values)
 
-    def rank_sensors(self, candidates: Sequence[str] | None = None, noise: float = 0.02) -> pd.DataFrame:
+    def rank_sensors(
+        self, candidates: str | Sequence[str] | None = None, noise: float = 0.02
+    ) -> pd.DataFrame:
         """Which further sensor would tighten the estimates most, best first.
 
         Args:
             candidates: What could be measured, by default everything that is not yet.
             noise: Its noise as a share of its typical reading. It is read as often as the present sensors.
+
+        Returns:
+            By sensor: the `mean width` of the intervals with it, as a share of their present widths, the
+            unknown that it `helps most`, and `its width`.
         """
         return design.rank_sensors(self, candidates, noise)
 

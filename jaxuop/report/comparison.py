@@ -9,18 +9,18 @@ import numpy as np
 import pandas as pd
 
 from ..data.clock import Clock
-from ..data.names import join_label, match, suggest
+from ..data.names import join_label, listed, match, suggest
 from ..infer.result import Fit
-from .figures import add_legend, panels, plain
-from .metrics import r2, relative_error
-from .plots import label_time
+from .figures import MOST_PANELS, add_legend, label_time, panels, plain
+from .metrics import r2, relative_error, varies
+from .summary import without_math
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 TRAINING, FORECAST = "training", "forecast"
-_MOST_PANELS = 15
+_STYLE: dict[str, Any] = {"float_format": "{:.4g}".format, "na_rep": "-"}
 
 
 class Entry(NamedTuple):
@@ -64,10 +64,9 @@ class Comparison:
 
     def predicted(self, label: str, span: str) -> pd.DataFrame:
         """A span's samples, with a method's value for each. It is NaN for what the method cannot give."""
-        predictions, samples = (
-            self.entries[_one_of(label, self.entries, "method")].predictions,
-            self.samples[span],
-        )
+        predictions = self.entries[_one_of(label, self.entries, "method")].predictions
+        span = _one_of(span, self.samples, "span")
+        samples = self.samples[span]
         table = predictions.get(span, predictions[TRAINING]).reindex(columns=samples["sensor"].unique())
         places = (
             table.index.get_indexer(pd.Index(samples["t"])),
@@ -125,7 +124,7 @@ class Comparison:
         """Every method against the observations: a panel for each sensor, and for each further load."""
         loads = [span for span in self.samples if span != FORECAST]
         default = list(dict.fromkeys(name for span in self.samples for name in self._varying(span)))
-        asked = [names] if isinstance(names, str) else names or default[: max(_MOST_PANELS // len(loads), 1)]
+        asked = listed(names) or default[: max(MOST_PANELS // len(loads), 1)]
         pairs = [(_one_of(name, self.units, "sensor"), load) for name in asked for load in loads]
         figure, axes = panels(len(pairs), columns=1 if len(pairs) < 3 else 2 if len(pairs) in (4, 8) else 3)
         for axis, (name, load) in zip(axes, pairs, strict=True):
@@ -166,17 +165,17 @@ class Comparison:
 
     def _varying(self, span: str) -> list[str]:
         by_sensor = self.samples[span].groupby("sensor", sort=False)["value"]
-        return [str(name) for name, values in by_sensor if np.ptp(values) > 1e-9 * abs(values).max()]
+        return [str(name) for name, values in by_sensor if varies(values)]
+
+    @property
+    def _shown(self) -> list[pd.DataFrame]:
+        return [table.rename_axis(None) for table in (self.table, self.estimates) if len(table)]
 
     def __repr__(self) -> str:
-        tables = [table for table in (self.table, self.estimates) if len(table)]
-        return "\n\n".join(
-            table.rename_axis(None).to_string(float_format="{:.4g}".format, na_rep="-") for table in tables
-        )
+        return "\n\n".join(table.to_string(**_STYLE) for table in self._shown)
 
     def _repr_html_(self) -> str:
-        table = self.table.to_html(border=0, float_format="{:.4g}".format, na_rep="-")
-        return f'<div class="tex2jax_ignore mathjax_ignore">{table}</div>'
+        return without_math("".join(table.to_html(border=0, **_STYLE) for table in self._shown))
 
 
 def _one_of(name: str, choices: Any, what: str) -> str:

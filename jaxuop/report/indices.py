@@ -60,7 +60,7 @@ def indices(
     found |= {"AE": window.mean(air) / _OXYGEN_PER_KWH, "PE": sum(pumping)}
     found["ME"] = _MIXING_KWH_PER_M3_DAY * window.mean(still)
     wasted = sum(window.load(name, "TSS") for name in core.layout.of_kind(Outlet) if name != "effluent")
-    found["SP"] = wasted + window.growth(solids_held(core, run)) / 1000
+    found["SP"] = wasted + window.growth(_solids_held(core, run)) / 1000
     found["SP_total"] = found["SP"] + window.load("effluent", "TSS")
     found["EC"] = sum((window.load(name, "COD") for name in core.of_kind(Inlet)), 0 * found["SP"])
     found["OCI"] = found["AE"] + found["PE"] + found["ME"] + 5 * found["SP"] + 3 * found["EC"]
@@ -138,7 +138,7 @@ def _duty(plant: Plant, pump: str) -> str:
     return "return" if layout.into(pump)[0].source in layout.of_kind(Settler | IdealSettler) else "recycle"
 
 
-def solids_held(plant: Plant, run: Run) -> Any:
+def _solids_held(plant: Plant, run: Run) -> Any:
     """The grams of solids in the tanks and the settlers, at each time."""
     held = sum(tank.volume * run[f"{name}.TSS"] for name, tank in plant.of_kind(Tank).items())
     for name, settler in plant.of_kind(Settler).items():

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from ..data.names import join_label
 from ..infer.learned import curve, outputs
-from .figures import panels, plain
+from .figures import mark_failed, panels, plain
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -32,6 +32,4 @@ def plot_learned(fit: "Fit") -> "Figure":
         axis.set_xlabel(plain(join_label(str(table.index.name), units[str(table.index.name)])))
         axis.set_ylabel(plain(hybrid.describe(output)))
     axes[0].legend(frameon=False)
-    if not fit.converged:
-        figure.suptitle("NOT CONVERGED", color="C3", fontweight="bold")
-    return figure
+    return mark_failed(figure, fit.converged)

@@ -27,6 +27,12 @@ def paired(observed: ArrayLike, predicted: ArrayLike) -> tuple[Values, Values]:
     return observed[measured], predicted[measured]
 
 
+def varies(values: ArrayLike) -> bool:
+    """Whether the values differ by more than rounding."""
+    values = np.asarray(values)
+    return bool(np.ptp(values) > 1e-9 * abs(values).max())
+
+
 def _metric(formula: Callable[[Values, Values], float]) -> Callable[[ArrayLike, ArrayLike], float]:
     @functools.wraps(formula)
     def metric(observed: ArrayLike, predicted: ArrayLike) -> float:

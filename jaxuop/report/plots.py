@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..data.clock import Clock
-from ..data.names import join_label
-from .figures import add_legend, panels, plain
+from ..data.names import join_label, listed
+from .figures import MOST_PANELS, add_legend, label_time, mark_failed, panels, plain
+from .metrics import varies
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -16,14 +16,11 @@ if TYPE_CHECKING:
     from ..infer.result import Fit
     from ..solve.run import Run
 
-_MOST_PANELS = 15
-
 
 def plot_run(run: "Run", names: str | Sequence[str] | None) -> "Figure":
     """A panel for each name, by default for the first that vary."""
-    varies = np.ptp(np.asarray(run.values), axis=0) > 1e-9 * abs(np.asarray(run.values)).max(axis=0)
-    default = [name for name, varied in zip(run.names, varies, strict=True) if varied] or run.names
-    return _draw_run(run, _chosen(run, names, default[:_MOST_PANELS]), None)[0]
+    default = [name for name in run.names if varies(run[name])] or run.names
+    return _draw_run(run, _chosen(run, names, default[:MOST_PANELS]), None)[0]
 
 
 def plot_fit(fit: "Fit", names: str | Sequence[str] | None, experiment: int, bands: bool) -> "Figure":
@@ -59,9 +56,7 @@ def plot_fit(fit: "Fit", names: str | Sequence[str] | None, experiment: int, ban
                 if label == "observed":
                     axis.set_ylim(axis.get_ylim())
     add_legend(figure)
-    if not fit.converged:
-        figure.suptitle("NOT CONVERGED", color="C3", fontweight="bold")
-    return figure
+    return mark_failed(figure, fit.converged)
 
 
 def plot_convergence(fit: "Fit") -> "Figure":
@@ -80,11 +75,11 @@ def plot_convergence(fit: "Fit") -> "Figure":
             axis.axvline(step, color="0.8", zorder=0)
         if axis.get_legend_handles_labels()[0]:
             axis.legend(frameon=False, fontsize="small", ncols=1 + (len(estimates) > 6 and axis is unknowns))
-    return figure
+    return mark_failed(figure, fit.converged)
 
 
 def _chosen(run: "Run", names: str | Sequence[str] | None, default: Sequence[str]) -> list[str]:
-    return [run.find(name) for name in ([names] if isinstance(names, str) else names or default)]
+    return [run.find(name) for name in listed(names) or default]
 
 
 def _draw_run(run: "Run", names: Sequence[str], label: str | None) -> tuple["Figure", list["Axes"]]:
@@ -95,19 +90,7 @@ def _draw_run(run: "Run", names: Sequence[str], label: str | None) -> tuple["Fig
     for name, axis in zip(names, axes, strict=True):
         axis.plot(frame.index, frame[name], lw=1.2, label=label)
         axis.set_ylabel(plain(join_label(name, run.units[run.names.index(name)])))
-        if np.ptp(frame[name]) < 1e-9 * abs(frame[name]).max():
+        if not varies(frame[name]) and np.isfinite(frame[name]).all() and frame[name].any():
             axis.set_ylim(*sorted((0.9 * frame[name].iloc[0], 1.1 * frame[name].iloc[0])))
         label_time(axis, run.clock)
     return figure, axes
-
-
-def label_time(axis: Any, clock: Clock) -> None:
-    """Name the time axis, or give it short dates."""
-    if clock.origin is None:
-        axis.set_xlabel(f"t [{clock.unit}]")
-        return
-    import matplotlib.dates
-
-    locator = matplotlib.dates.AutoDateLocator(minticks=3, maxticks=7, tz=clock.origin.tz)
-    axis.xaxis.set_major_locator(locator)
-    axis.xaxis.set_major_formatter(matplotlib.dates.ConciseDateFormatter(locator, tz=clock.origin.tz))

@@ -48,7 +48,11 @@ def as_html(fit: "Fit") -> str:
 
     tables = "".join(table.to_html(border=0) for table in _tables(fit) if len(table))
     body = f"<b>{_headline(fit)}</b>{paragraphs(fit.failures)}{tables}{paragraphs(_remarks(fit))}"
-    # The classes keep MathJax from reading a dollar sign in a user's column name.
+    return without_math(body)
+
+
+def without_math(body: str) -> str:
+    """HTML in which a notebook's MathJax will not read a dollar sign in a user's column name."""
     return f'<div class="tex2jax_ignore mathjax_ignore">{body}</div>'
 
 

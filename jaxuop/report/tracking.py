@@ -3,8 +3,7 @@
 from typing import TYPE_CHECKING
 
 from ..data.names import join_label
-from .figures import add_legend, panels, plain
-from .plots import label_time
+from .figures import add_legend, label_time, panels, plain
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

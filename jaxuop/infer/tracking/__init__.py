@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from ...data.columns import Table
+from ...data.names import listed
 from ...solve.choice import stepper_for
 from ...solve.integrate import integrate
 from ...solve.setup import Start
@@ -61,7 +62,7 @@ def track(
             f"The fit saw no {name!r}, so its noise is unknown. Fit it too, or keep to {', '.join(sensors)}."
         )
     setup.signals.require_within(readings.times, "the observations", setup.clock)
-    further = map(fit.states.find, [names] if isinstance(names, str) else names)
+    further = map(fit.states.find, listed(names))
     record = Record(fit, setup, readings, tuple(dict.fromkeys([*sensors, *further])), hold)
     record = record if earlier is None else _continuing(record, earlier)
     record = dataclasses.replace(record, horizon=_duration(horizon, record))

@@ -15,11 +15,11 @@ from ...physics.bed import Bed
 from ...solve.choice import stepper_for
 from ...solve.integrate import integrate, require_start
 from ...solve.setup import Setup
-from ..forecast import fitted
+from ..forecast import banded, fitted
 from ..observations import Observations
 from .drift import Drift, adapted
 from .kalman import Belief, Dynamics, Move, Spreads, View, advanced, first_belief, updated
-from .result import Track, banded, scored
+from .result import Track, scored
 
 if TYPE_CHECKING:
     from ..result import Fit

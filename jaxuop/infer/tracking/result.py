@@ -1,12 +1,11 @@
 """The result of tracking."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float
 
 from ...data.clock import Clock
 from ...report.metrics import rmse
@@ -52,13 +51,10 @@ class Track:
 
     def __repr__(self) -> str:
         scores = self.scores.to_string(float_format="{:.3g}".format)
+        scores = (
+            scores if len(self.scores) else "No forecast is for the time of a reading, so none is scored."
+        )
         return f"{len(self.states)} updates and {len(self.forecast)} forecasts\n{scores}"
-
-
-def banded(bands: Float[np.ndarray, "3 times names"], times: Any, names: Sequence[str]) -> pd.DataFrame:
-    """Estimates, lows and highs as one table."""
-    columns = pd.MultiIndex.from_product([names, ["estimate", "low", "high"]])
-    return pd.DataFrame(bands.transpose(1, 2, 0).reshape(len(times), len(columns)), times, columns)
 
 
 def scored(forecast: pd.DataFrame, observed: pd.DataFrame, last: pd.DataFrame) -> pd.DataFrame:

@@ -33,6 +33,8 @@ def save(obj: Any, path: str | os.PathLike) -> None:
         obj: What to store. Your own classes and functions in it are stored by name, without their code.
         path: The file to write.
     """
+    if not isinstance(path, str | os.PathLike):
+        raise ValueError(f"The path is a {type(path).__name__}. Give it second, as in save(fit, 'fit.uop').")
     with (
         replacing(path) as file,
         zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
@@ -58,6 +60,7 @@ def load(path: str | os.PathLike, own: Iterable[Callable] | Mapping[str, Callabl
     Raises:
         ValueError: If the file is damaged, too large or from a newer format, or `own` lacks something.
     """
+    own = [own] if callable(own) else own
     given = dict(own) if isinstance(own, Mapping) else {getattr(part, "__name__", ""): part for part in own}
     try:
         with zipfile.ZipFile(Path(path).expanduser()) as archive:
