@@ -13,14 +13,20 @@ import jaxuop as uop
 
 HOUR = 1 / 24
 TRUTH = {"mu_H": 5.2, "K_S": 7.0, "b_H": 0.42, "Y_H": 0.62, "mu_A": 0.7, "K_NH": 0.6}
-SLUDGE = {"X_BH": 900.0, "X_BA": 60.0, "X_S": 10.0, "S_NH": 2.0, "S_ALK": 7.0}
+SLUDGE = {"X_BH": 900.0, "X_BA": 60.0, "X_S": 10.0, "S_NH": 12.0, "S_ALK": 14.0}
+# Heterotrophs need ammonia to grow, and the nitrifiers take 7 g/m3 of it an hour. So the first batch has
+# enough to last. In the second it runs low once, which shows K_NH, and more comes with the substrate.
 BATCHES = [
     {
         "Q": 0,
         "S_S_dose": pd.Series({1 * HOUR: 40.0, 3.5 * HOUR: 120.0}),
-        "S_NH_dose": pd.Series({3.5 * HOUR: 6.0}),
+        "S_NH_dose": pd.Series({1 * HOUR: 55.0}),
     },
-    {"Q": 0, "S_NH_dose": pd.Series({1 * HOUR: 12.0}), "S_S_dose": pd.Series({5 * HOUR: 15.0})},
+    {
+        "Q": 0,
+        "S_S_dose": pd.Series({5 * HOUR: 15.0}),
+        "S_NH_dose": pd.Series({1 * HOUR: 8.0, 5 * HOUR: 20.0}),
+    },
 ]
 
 
