@@ -136,3 +136,10 @@ def test_a_fault_code_barely_moves_the_state(fit):
 def test_mistakes_are_named(fit, settings, message):
     with pytest.raises(ValueError, match=message):
         tracked(fit, **settings)
+
+
+def test_constant_inputs_last_as_long_as_the_readings(fit):
+    constant = fit.track(LOAD, NEW, 3 * STEP, drift=TRUE_DRIFT)
+    np.testing.assert_allclose(
+        constant.states["Y"].iloc[-50:], tracked(fit).states["Y"].iloc[-50:], rtol=1e-5
+    )

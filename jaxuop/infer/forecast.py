@@ -64,9 +64,12 @@ def read_at(setup: Setup, times: Any, names: Sequence[str]) -> Float[np.ndarray,
     return resolved(setup, stepper_for(setup.model), times)[2][:, places]
 
 
-def prepared(fit: "Fit", inputs: Table, start: Start, times: Any) -> Setup:
-    """A new run, which starts from the fitted state if its inputs continue the fit's."""
-    setup, lead_in = _arrange(fit, inputs, start, times)
+def prepared(fit: "Fit", inputs: Table, start: Start, times: Any, observed: Sequence[Any] = ()) -> Setup:
+    """A new run, which starts from the fitted state if its inputs continue the fit's.
+
+    Inputs that have no times of their own last for the `observed` ones too.
+    """
+    setup, lead_in = _arrange(fit, inputs, start, times, observed)
     if lead_in is not None:
         system, values = System.of(fit.model, lead_in.names, lead_in.dosed)
         before = dataclasses.replace(
@@ -150,7 +153,9 @@ def linearise(
     return setup, (readings[rows], slopes[rows])
 
 
-def _arrange(fit: "Fit", inputs: Table, start: Start, times: Any) -> tuple[Setup, Signals | None]:
+def _arrange(
+    fit: "Fit", inputs: Table, start: Start, times: Any, observed: Sequence[Any] = ()
+) -> tuple[Setup, Signals | None]:
     """The new run and, if it continues from the fitted state, the inputs that lead up to it."""
     experiment = fit.problem.experiments[0]
     indices = [column.index for column in columns_of(inputs, "the inputs").values()]
@@ -159,7 +164,7 @@ def _arrange(fit: "Fit", inputs: Table, start: Start, times: Any) -> tuple[Setup
     if times is None and not timed:
         times = experiment.times
     origin = experiment.clock.origin if dated or experiment.clock.origin_is_stated or not timed else None
-    setup = Setup.of(fit.model, inputs, start, times, origin)
+    setup = Setup.of(fit.model, inputs, start, times, origin, () if timed else observed)
     if start is not None:
         return setup, None
     past, begins = experiment.signals, setup.signals.edges[0]

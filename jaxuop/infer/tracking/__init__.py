@@ -55,8 +55,9 @@ def track(
     if isinstance(start, Track):
         # The earlier belief is the start. These only set the sizes against which errors are judged.
         drift, start = drift or start.drift, {name: abs(value) for name, value in start.start.items()}
-    setup, sensors = prepared(fit, inputs, start, None), fit.problem.observations.names
-    readings = gather(fit.model, [measured_columns(fit.model, observed)], [setup.clock], None, None)
+    found, sensors = measured_columns(fit.model, observed), fit.problem.observations.names
+    setup = prepared(fit, inputs, start, None, [column.index for column in found[0].values()])
+    readings = gather(fit.model, [found], [setup.clock], None, None)
     for name in set(readings.names) - set(sensors):
         raise ValueError(
             f"The fit saw no {name!r}, so its noise is unknown. Fit it too, or keep to {', '.join(sensors)}."
