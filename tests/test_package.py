@@ -29,9 +29,12 @@ def test_a_second_script_compiles_nothing_even_for_a_longer_record(tmp_path):
 import jax.monitoring, jaxuop as uop
 from tests.tanks import *
 jax.monitoring.register_event_listener(lambda event, **_: print(event.split("/")[-1]))
-uop.fit(decay_tank(1), LOAD, samples({count}, 0.1), ["k"], EMPTY, starts=1)
+record = samples({count}, 0.1)
+fit = uop.fit(decay_tank(1), LOAD, record.loc[:0.5], ["k"], EMPTY, starts=3)
+fit.track(LOAD, record.loc[0.5:], 0.05)
+uop.ensemble(decay_tank(), LOAD, {{"k": np.arange({count} // 10)}}, EMPTY, record.index)
 """
     cache = {"JAX_COMPILATION_CACHE_DIR": str(tmp_path), "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
-    assert "cache_misses" in run_python(script.format(count=20), **cache)
+    assert "cache_misses" in run_python(script.format(count=60), **cache)
     events = run_python(script.format(count=3000), **cache)
     assert "cache_hits" in events and "cache_misses" not in events

@@ -2,16 +2,16 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Float
 
 from ..data.signals import Pieces
+from ..solve.batches import run_together
 from ..solve.choice import stepper_for
-from ..solve.integrate import SimulationError, integrate, traced_rows
+from ..solve.integrate import SimulationError, integrate
 from ..solve.march import Marcher
 from ..solve.system import System
 from .noise import FLOOR, Noise, first_noise, misfit, reshape, set_aside
@@ -143,17 +143,16 @@ class Estimator:
     def _screen(self, points: Float[np.ndarray, "starts unknowns"]) -> Float[np.ndarray, " starts"]:
         """The misfit at every start, all simulated together. It is infinite where there is no solution."""
         observations, total = self.problem.observations, np.zeros(len(points))
-        values = np.array([self.problem.unknowns.values(point) for point in points])
         for one, (pieces, own, rows, sensor) in zip(
             self.problem.experiments, self.problem.schedules, strict=True
         ):
             marcher = Marcher(one.setup.system, stepper_for(one.model, tolerance=1e-4))
-            readings = _together(
-                marcher, one.setup.is_steady, observations.names, one.opening, pieces, values[:, one.members]
-            )
-            total += abs(
-                (np.asarray(readings)[:, rows, sensor] - observations.values[own]) / observations.sizes[own]
-            ).sum(axis=1)
+            launches = (one.launch(self.problem.unknowns, point)[:3] for point in points)
+            values, starts, scales = map(np.stack, zip(*launches, strict=True))
+            pieces = Pieces._make(np.stack([array] * len(points), axis=1) for array in pieces)
+            readings, ok = run_together(marcher, observations.names, values, starts, scales, pieces)
+            gaps = abs(readings[rows, :, sensor].T - observations.values[own]) / observations.sizes[own]
+            total += np.where(ok, gaps.sum(axis=1), np.inf)
         return np.nan_to_num(total, nan=np.inf, posinf=np.inf)
 
     def _explain_failure(self, tally: Starts) -> None:
@@ -179,14 +178,3 @@ def _evaluate(problem: Problem, predictors: Sequence[Predictor], point: tuple[fl
         block[:, columns] = slopes[rows, :, sensor]
         jacobian[own] = block
     return predicted, jacobian
-
-
-@functools.partial(jax.jit, static_argnums=(0, 1, 2))
-def _together(
-    marcher: Marcher, steady: bool, names: tuple[str, ...], opening: Any, pieces: Any, unknowns: Any
-) -> Any:
-    def simulate(unknown: Any) -> Any:
-        values, start, scales = opening.at(marcher.system, steady, unknown)
-        return traced_rows(marcher, names, values, scales, pieces, start, jnp.arange(len(pieces.length)))[1]
-
-    return jax.vmap(simulate)(unknowns)

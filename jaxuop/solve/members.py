@@ -9,20 +9,18 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 import pandas as pd
-from jaxtyping import Array
 
 from ..data.signals import Pieces
 from ..physics.bed import Bed
 from ..physics.model import Model
 from ..physics.plant import Plant
 from ..physics.tank import Tank
+from .batches import CHUNK, begin_together, run_together
 from .choice import stepper_for
-from .integrate import traced_rows
 from .march import Marcher
 from .run import Run
-from .setup import Setup, Start, begin
+from .setup import Setup, Start
 from .simulate import simulate
-from .steady import settle
 
 Summary = Callable[[Model, Run], Mapping[str, Any]]
 
@@ -122,9 +120,9 @@ class Members:
         return [self.blank.names.index(self.blank.find(name)) for name in names]
 
     @property
-    def fetched(self) -> tuple[int, ...] | None:
-        """The columns that leave the device, unless a summary needs them all."""
-        return None if self.summary else tuple(self.kept)
+    def fetched(self) -> tuple[str, ...]:
+        """The columns that leave the device. A summary needs them all."""
+        return self.blank.names if self.summary else tuple(self.blank.names[column] for column in self.kept)
 
     def run(self, places: range) -> tuple[np.ndarray, list[Any]]:
         """What is kept of some members, and for each its summary or why it failed."""
@@ -167,9 +165,12 @@ class Members:
         # A short batch is filled up, so that one program serves all.
         filled = [*jobs.values(), *[next(iter(jobs.values()))] * (size - len(jobs))]
         marcher = Marcher(first.system, stepper_for(self.model, None, self.tolerance))
-        program = _program(marcher, self.blank.names, self.fetched, bool(first.is_steady))
-        readings, ok = jax.device_get(program(jax.tree.map(lambda *leaves: np.stack(leaves), *filled)))
-        return {place: readings[row] for row, place in enumerate(jobs) if ok[row]}
+        *arguments, pieces, rows = zip(*filled, strict=True)
+        values, *others = map(np.stack, arguments)
+        starts, scales = begin_together(first.system, bool(first.is_steady), values, *others)
+        pieces = jax.tree.map(lambda *leaves: np.stack(leaves, axis=1), *pieces)
+        readings, ok = run_together(marcher, self.fetched, values, starts, scales, pieces)
+        return {place: readings[rows[row], row] for row, place in enumerate(jobs) if ok[row]}
 
     def _alone(self, place: int) -> Run | str:
         """A plain run, which has the implicit solver to fall back on, and says why it fails."""
@@ -182,32 +183,14 @@ class Members:
         """How many members this process runs at once."""
         pieces, devices = self.job.pieces, jax.local_device_count()
         inputs, column = sum(leaf.nbytes for leaf in pieces), pieces.length.nbytes
-        on_host = inputs + column * len(self.blank.names if self.summary else self.kept)
+        on_host = inputs + column * len(self.fetched)
         most = min(1e9 * max_gigabytes / on_host / devices, math.ceil(len(self.table) / jax.device_count()))
         if jax.default_backend() == "cpu":
             return devices * max(int(min(most, _CPU_BATCH)), 1)
         memory = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", 4e9)
-        on_device = inputs + column * (len(self.job.chosen) + len(self.blank.names))
+        on_device = on_host + CHUNK * self.job.chosen.nbytes
         return devices * max(int(min(most, _DEVICE_SHARE * memory / on_device)), 1)
 
 
 def _shapes(job: _Job) -> list[tuple]:
     return [np.shape(leaf) for leaf in jax.tree.leaves(job)]
-
-
-@functools.lru_cache(maxsize=16)
-def _program(
-    marcher: Marcher, names: tuple[str, ...], columns: tuple[int, ...] | None, steady: bool
-) -> Callable[[_Job], tuple[Array, Array]]:
-    def member(job: _Job) -> tuple:
-        default = settle(marcher.system, job.values, job.mean) if steady else 0 * job.chosen
-        state, scales = begin(marcher.system, job.values, job.mean, default, job.named, job.chosen)
-        _, readings, ok = traced_rows(marcher, names, job.values, scales, job.pieces, state, job.rows)
-        return readings if columns is None else readings[:, np.array(columns, int)], ok
-
-    if jax.local_device_count() == 1:
-        return jax.jit(jax.vmap(member))
-    mesh, split = jax.sharding.Mesh(jax.local_devices(), ("members",)), jax.sharding.PartitionSpec("members")
-    return jax.jit(
-        jax.shard_map(jax.vmap(member), mesh=mesh, in_specs=split, out_specs=split, check_vma=False)
-    )

@@ -11,11 +11,15 @@ import numpy as np
 import scipy.optimize
 
 from ...data.names import suggest
-from .kalman import Move, Spreads, View, advanced, first_belief, updated
+from ...solve.compiled import chunks
+from .kalman import Belief, Move, Spreads, View, advanced, first_belief, updated
+
+_Course = tuple[Spreads, Belief, Any]
+"""What the filter carries along a record. The last is the cost so far."""
 
 # The prior on each spread is its first guess within this factor, as a standard deviation.
 _PRIOR = np.log(10)
-_STEPS = 25
+_STEPS, _CHUNK = 25, 256
 # A reading outside its band widens later ones by about this share, within these limits on the factor.
 _ADAPTATION, _WIDENINGS = 0.05, (0.2, 20.0)
 
@@ -77,7 +81,7 @@ def first_spreads(sizes: Any, parameters: int, misfits: Any, interval: float) ->
 
 def likeliest(first: Spreads, start: Any, sizes: Any, record: tuple[Move, View, Any]) -> Spreads:
     """The spreads that best explain the readings, with the model linearised along an earlier pass."""
-    arguments = jax.device_put((first, start, sizes, record))
+    arguments = jax.device_put((first, start, sizes, list(chunks(record, _CHUNK))))
     blank, count = np.zeros(sum(map(len, first))), np.isfinite(record[2]).sum()
     # In these units a sharply known spread has a curvature near one, which suits the search's first step.
     unit = np.sqrt(len(first.noise) / count)
@@ -115,15 +119,38 @@ def _scaled(first: Spreads, factors: Any) -> Spreads:
     return Spreads(*(part * factors[a:b] for part, a, b in zip(first, edges, edges[1:], strict=False)))
 
 
+def _cost_and_gradient(logarithms: Any, first: Spreads, start: Any, sizes: Any, parts: list[tuple]) -> tuple:
+    """Of the negative log-posterior. A chunk at a time, so that one program serves a record of any length."""
+    course, pulls = logarithms, []
+    stretches = (functools.partial(_follow, stops, count) for count, stops in parts)
+    for stretch in (functools.partial(_begin, first, start, sizes), *stretches):
+        course, pull = jax.vjp(stretch, course)
+        pulls.append(pull)
+    *others, cost = jax.device_get(course)
+    slope = (*jax.tree.map(np.zeros_like, others), np.ones_like(cost))
+    for pull in reversed(pulls):
+        (slope,) = pull(slope)
+    return cost, slope
+
+
 @jax.jit
-@jax.value_and_grad
-def _cost_and_gradient(logarithms: Any, first: Spreads, start: Any, sizes: Any, record: tuple) -> Any:
+def _begin(first: Spreads, start: Any, sizes: Any, logarithms: Any) -> _Course:
     spreads = _scaled(first, jnp.exp(logarithms))
+    return spreads, first_belief(start, sizes, spreads), ((logarithms / _PRIOR) ** 2).sum() / 2
+
+
+@jax.jit
+def _follow(stops: tuple, count: Any, course: _Course) -> _Course:
+    spreads, belief, cost = course
 
     @functools.partial(jax.checkpoint, prevent_cse=False)  # pyright: ignore[reportPrivateImportUsage]
-    def step(belief: Any, stop: tuple) -> tuple:
-        move, view, seen = stop
-        return updated(advanced(belief, move, spreads), view, seen, spreads)
+    def step(belief: Belief, stop: tuple) -> tuple:
+        is_real, move, view, seen = stop
+        return jax.lax.cond(
+            is_real,
+            lambda: updated(advanced(belief, move, spreads), view, seen, spreads),
+            lambda: (belief, jnp.zeros_like(cost)),
+        )
 
-    costs = jax.lax.scan(step, first_belief(start, sizes, spreads), record)[1]
-    return costs.sum() + ((logarithms / _PRIOR) ** 2).sum() / 2
+    belief, costs = jax.lax.scan(step, belief, (jnp.arange(_CHUNK) < count, *stops))
+    return spreads, belief, cost + costs.sum()
