@@ -117,9 +117,9 @@ def _padded(array: np.ndarray, first: int, size: int) -> np.ndarray:
     return padded
 
 
-def room_for(rows: int) -> int:
+def room_for(rows: int, least: int = 256) -> int:
     """The size to pad to, where a program must hold all the rows at once: a power of two."""
-    return max(1 << (rows - 1).bit_length(), 256)
+    return max(1 << (rows - 1).bit_length(), least)
 
 
 def chunk_size(width: int, most: int) -> int:

@@ -30,7 +30,6 @@ class FieldLosses(Losses):
     mesh: Mesh = eqx.field(static=True)
     clock: Float[np.ndarray, " 3"]
     """The first time, the water's residence time, and the span in the network's own, logarithmic time."""
-    sampled: Float[np.ndarray, " samples"]
     points: Float[np.ndarray, "points 2"]
     inputs: Float[np.ndarray, "points inputs"]
     ends: Float[np.ndarray, " ends"]
@@ -59,7 +58,7 @@ class FieldLosses(Losses):
         layers = network.first_weights(2, bed.mesh.solutes * (1 + bed.mesh.shells))
         weights, unravel = jax.flatten_util.ravel_pytree(jax.tree.map(jnp.asarray, layers))
         clock, points = np.array([first, residence, span]), np.column_stack([inner, shares[:, 1]])
-        arrays = clock, problem.observations.times, points, inputs, ends, end_inputs, experiment.setup.values
+        arrays = clock, points, inputs, ends, end_inputs, experiment.setup.values
         return cls(frame, unravel, bed.mesh, *arrays), weights[None]  # pyright: ignore[reportArgumentType]
 
     @property
@@ -107,7 +106,7 @@ class FieldLosses(Losses):
             return jnp.concatenate([entering / feed, leaving / feed]) * (time <= frame.horizon)
 
         residuals = {
-            "data": frame.misfit(values, jax.vmap(self._fields, (None, 0))(weights, self.sampled)),
+            "data": frame.misfit(values, jax.vmap(self._fields, (None, 0))(weights, frame.times)),
             "start": self.mesh.local(self._fields(weights, self.clock[0]) - start) / self._sizes[:, None],
             # At the first instant a clean bed and its feed disagree.
             "boundary": jax.vmap(boundary)(self.ends[1:], self.end_inputs[1:]),

@@ -1,10 +1,13 @@
 """Training at a finite physics weight: the network's weights and the unknowns together, on one loss."""
 
+import functools
+
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
 from ...physics.bed import Bed
+from ...solve.compiled import chunks
 from ..methods import Stage
 from ..problem import Launch, Problem
 from ..progress import Progress
@@ -34,7 +37,8 @@ class Joint:
 
     def states(self, launch: Launch, times: Float[np.ndarray, " times"]) -> Float[np.ndarray, "times states"]:
         """The network's output."""
-        return np.asarray(self.losses.states(self.weights, launch.start, times))
+        states = functools.partial(self.losses.states, self.weights, launch.start)
+        return np.concatenate([np.asarray(states(part))[:count] for count, part in chunks(times, 1024)])
 
     def train(self, point: Point, stage: Stage, progress: Progress) -> Point:
         """Run one stage, and return where it leaves the unknowns."""

@@ -14,6 +14,7 @@ from jaxtyping import Array, Float, Int
 
 from ...data.signals import Pieces, Signals
 from ...physics.model import State
+from ...solve.compiled import program, room_for
 from ...solve.integrate import SimulationError, read_sensors, require_start
 from ...solve.system import InputVector, System, Values
 from ..methods import Stage
@@ -25,6 +26,8 @@ from .windows import Chain, Windows
 
 Weights = Float[Array, "blocks weights"]
 ByLoss = dict[str, Any]
+
+_FEWEST = 32
 
 
 class Trainable(NamedTuple):
@@ -50,7 +53,10 @@ class Frame(eqx.Module):
     coordinates: Coordinates
     opening: Opening
     scales: Any
-    inputs: Float[Array | np.ndarray, "samples inputs"]
+    times: Float[np.ndarray, " times"]
+    """When something was sampled. These and the samples are padded, so similar records share programs."""
+    inputs: Float[Array | np.ndarray, "times inputs"]
+    moment: Int[np.ndarray, " samples"]
     sensor: Int[np.ndarray, " samples"]
     observed: Float[np.ndarray, " samples"]
     trust: Float[np.ndarray, " samples"]
@@ -61,11 +67,18 @@ class Frame(eqx.Module):
     def of(cls, problem: Problem, point: Point, stage: Stage) -> "Frame":
         """The frame of one stage."""
         (experiment,), observations = problem.experiments, problem.observations
-        pieces, _, rows = experiment.signals.pieces(observations.times)
+        times, moment = np.unique(observations.times, return_inverse=True)
+        times = np.pad(times, (0, room_for(len(times), _FEWEST) - len(times)), "edge")
+        pieces, _, rows = experiment.signals.pieces(times)
         launch, used = experiment.launch(problem.unknowns, point), problem.until(stage.horizon).used
         require_start(launch.start)
         ones = experiment.model.replace(dict.fromkeys(experiment.model.parameters, 1.0), check=False)
         plain, eased = (System.of(model, ())[1] for model in (ones, ones.replace(stage.ease, check=False)))
+        count, size = len(used), room_for(len(used), _FEWEST)
+        # The factor keeps the mean square what it is without the padding.
+        trust = used / observations.sizes * np.sqrt(size / count)
+        samples = moment, observations.arrays.sensor, observations.values, trust
+        moment, sensor, observed, trust = (np.pad(array, (0, size - count)) for array in samples)
         return cls(
             experiment.setup.system,
             experiment.setup.is_steady,
@@ -73,10 +86,12 @@ class Frame(eqx.Module):
             problem.unknowns.coordinates,
             experiment.opening,
             launch.scales,
+            times,
             pieces.final[rows],
-            observations.arrays.sensor,
-            observations.values,
-            used / observations.sizes,
+            moment,
+            sensor,
+            observed,
+            trust,
             np.where(plain == eased, 1.0, eased),
             np.asarray(observations.times[used].max() if stage.horizon < 1 else np.inf),
         )
@@ -87,10 +102,10 @@ class Frame(eqx.Module):
         values, start, _ = self.opening.at(self.system, self.steady, unknown)
         return values * self.ease, start
 
-    def misfit(self, values: Values, states: Float[Array, "samples states"]) -> Float[Array, " samples"]:
-        """The data's residuals, from the states at the samples' times."""
+    def misfit(self, values: Values, states: Float[Array, "times states"]) -> Float[Array, " samples"]:
+        """The data's residuals, from the states at its `times`."""
         readings = read_sensors(self.system, self.names, values, states, self.inputs)
-        return (readings[np.arange(len(readings)), self.sensor] - self.observed) * self.trust
+        return (readings[self.moment, self.sensor] - self.observed) * self.trust
 
 
 class Losses(eqx.Module):
@@ -146,15 +161,16 @@ class WindowLosses(Losses):
     sweep: Sweep = eqx.field(static=True)
     windows: Pieces
     ends: Float[np.ndarray, " windows"]
-    rows: Int[np.ndarray, " samples"]
+    rows: Int[np.ndarray, " times"]
+    """The window that ends on each of the frame's times."""
 
     @classmethod
     def of(cls, problem: Problem, network: Windows, point: Point) -> tuple["WindowLosses", Weights]:
         """The losses, and the weights that solve the equations at the first guess."""
-        (experiment,), observations = problem.experiments, problem.observations
-        pieces, ends, rows = experiment.signals.pieces(np.append(observations.times, experiment.times))
+        (experiment,), frame = problem.experiments, Frame.of(problem, point, Stage())
+        pieces, ends, rows = experiment.signals.pieces(np.append(frame.times, experiment.times))
         chain, launch = (
-            Chain(network, experiment.setup.system, observations.names, pieces),
+            Chain(network, frame.system, frame.names, pieces),
             experiment.launch(problem.unknowns, point),
         )
         chain(launch)
@@ -166,9 +182,9 @@ class WindowLosses(Losses):
         closing = np.flatnonzero(closes)
         times = ends[0] + np.cumsum(windows.length)
         times[closing] = ends
-        frame = dataclasses.replace(Frame.of(problem, point, Stage()), system=chain.sweep.system)
+        frame = dataclasses.replace(frame, system=chain.sweep.system)
         nodes = (np.asarray(starts)[:, None] + weights) / launch.scales
-        losses = cls(frame, chain.sweep, windows, times, closing[rows[: len(observations.times)]])
+        losses = cls(frame, chain.sweep, windows, times, closing[rows[: len(frame.times)]])
         return losses, jnp.asarray(nodes.reshape(len(nodes), -1))
 
     def _unpack(self, weights: Weights, start: State) -> tuple[Array, Array]:
@@ -188,7 +204,7 @@ class WindowLosses(Losses):
             jax.tree.map(lambda array: array[1:], self.windows), after[:-1], nodes[1:]
         )
         physics = physics * (self.ends[1:] <= self.frame.horizon)[:, None, None]
-        data = Term(self.frame.misfit(values, after[self.rows]), self.rows)
+        data = Term(self.frame.misfit(values, after[self.rows]), self.rows[self.frame.moment])
         return {"data": data, "physics": Term(physics, np.arange(1, len(nodes)))}
 
     def states(self, weights: Weights, start: State, times: Float[np.ndarray, " times"]) -> Array:
@@ -201,7 +217,6 @@ class PerceptronLosses(Losses):
 
     unravel: Any = eqx.field(static=True)
     span: Float[np.ndarray, " 2"]
-    sampled: Float[np.ndarray, " samples"]
     points: Float[np.ndarray, " points"]
     inputs: Float[Array | np.ndarray, "points inputs"]
     pace: Float[np.ndarray, " states"]
@@ -219,15 +234,13 @@ class PerceptronLosses(Losses):
         span = np.array([signals.edges[0], max(experiment.times.max(), problem.observations.times.max())])
         points = span[0] + np.ptp(span) * network.collocation(1)[:, 0]
         pieces, _, rows = signals.pieces(points)
-        launch, model = experiment.launch(problem.unknowns, point), experiment.model
-        jacobian = jax.jit(jax.jacfwd(model.rate))(launch.start, experiment.setup.mean_inputs)
+        start = experiment.launch(problem.unknowns, point).start
+        jacobian = _jacobian(frame.system, experiment.setup.values, start, experiment.setup.mean)
         pace = np.maximum(abs(np.diagonal(jacobian)), 10 / np.ptp(span))
         weights, unravel = jax.flatten_util.ravel_pytree(
             jax.tree.map(jnp.asarray, network.first_weights(1, len(pace)))
         )
-        return cls(
-            frame, unravel, span, problem.observations.times, points, pieces.final[rows], pace
-        ), weights[None]
+        return cls(frame, unravel, span, points, pieces.final[rows], pace), weights[None]
 
     def _state(self, weights: Weights, time: Any) -> State:
         place = (time - self.span[:1]) / (self.span[1] - self.span[0])
@@ -243,11 +256,17 @@ class PerceptronLosses(Losses):
             return gap / (self.pace * frame.scales) * (time <= frame.horizon)
 
         residuals = {
-            "data": frame.misfit(values, self.states(weights, start, self.sampled)),
+            "data": frame.misfit(values, self.states(weights, start, frame.times)),
             "start": (self._state(weights, self.span[0]) - start) / frame.scales,
             "physics": jax.vmap(residual)(self.points, self.inputs),
         }
         return {name: Term(found, np.zeros(len(found), int)) for name, found in residuals.items()}
 
+    @eqx.filter_jit
     def states(self, weights: Weights, start: State, times: Float[np.ndarray, " times"]) -> Array:
         return jax.vmap(self._state, (None, 0))(weights, times)
+
+
+@program(static=1, runs_briefly=True)
+def _jacobian(system: System, values: Values, state: State, inputs: InputVector) -> Array:
+    return jax.jacfwd(system.model(values).rate)(state, system.named(inputs))
