@@ -7,6 +7,7 @@ nav:
   - Records alone: [baselines.md, staged.md, dosing.md]
   - Evidence: [benchmarks.md, paper.md]
   - Reference: [api.md, architecture.md]
+exclude_docs: "*.py*"
 validation:
   anchors: warn
 plugins:
@@ -15,6 +16,13 @@ plugins:
       handlers:
         python:
           options:
-            show_source: false
+            docstring_options: {returns_multiple_items: false}
+            extensions: [docs/signatures.py]
+            heading_level: 3
+            members_order: source
+            merge_init_into_class: true
+            show_bases: false
+            show_root_full_path: false
             show_root_heading: true
+            show_source: false
             filters: ["!^_"]

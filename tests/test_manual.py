@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 from IPython.core.interactiveshell import InteractiveShell
 
+import jaxuop as uop
+
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
 PAGES = [
@@ -21,6 +23,11 @@ def test_the_examples_of_a_page_run(page, tmp_path, monkeypatch, capsys):
     for number, block in enumerate(BLOCK.findall(page.read_text()), 1):
         exec(compile(block, f"{page.name}, block {number}", "exec"), names)
     assert "NOT CONVERGED" not in capsys.readouterr().out
+
+
+def test_the_api_reference_has_every_public_name():
+    listed = re.findall(r"^::: .*\.(\w+)$", (ROOT / "docs" / "api.md").read_text(), re.MULTILINE)
+    assert {*uop.__all__, *uop.learn._EXPORTS} - set(listed) == {"examples"}
 
 
 @pytest.mark.parametrize("notebook", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.name)
