@@ -190,8 +190,20 @@ def test_a_power_law_is_finite_at_zero_and_takes_up_nothing(law, C):
     uptake, slope = jax.value_and_grad(lambda C: law.exchange(C[None], jnp.zeros((1, 1)), medium).sum())(
         jnp.array(C)
     )
-    assert -1e-7 < uptake <= 0
+    assert -1e-7 < uptake < 1e-30
     assert 0 < slope < np.inf
+
+
+def test_a_power_law_has_finite_derivatives_by_its_parameters():
+    class Scaled(uop.Isotherm):
+        k: float
+
+        def equilibrium(self, C):
+            return (self.k * C) ** 0.7
+
+    medium = Medium(0.4, 500.0, VELOCITY, jnp.array([FEED]))
+    slope = jax.jit(jax.jacfwd(lambda k: Scaled(k).exchange(medium.feed, jnp.zeros((1, 1)), medium)))(1.0)
+    assert slope.item() == pytest.approx(1.7 * FEED**0.7)
 
 
 def test_an_isotherm_is_inverted_for_its_user():

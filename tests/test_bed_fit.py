@@ -82,6 +82,18 @@ def test_a_false_minimum_with_too_much_dispersion_is_left():
     assert found.parameters["estimate"].to_numpy() == pytest.approx([1.14, 7.7e-6], rel=1e-3)
 
 
+def test_a_steep_power_law_is_fitted_with_honest_intervals():
+    """Under an exponent of a half, Newton's method swings about zero, and so could an implicit step."""
+    true = uop.Bed(uop.Freundlich(3e-4, 1e-3, 0.35, 3.5e-4), 1.0, 0.4, 1 / 360, 2.3e-4, bulk_density=500)
+    observed = curve(true, 1e-3, np.linspace(0, 1.4e5, 100))
+    observed += np.random.default_rng(0).normal(0, 1e-5, observed.shape)
+    guess = true.replace({"k": 2e-4, "q_ref": 2e-4})
+    table = uop.fit(guess, {"C": 1e-3}, observed, ["k", "q_ref"], method="solver").parameters
+    widths = table["high"] - table["low"]
+    assert (abs(table["estimate"] - [3.5e-4, 3e-4]) < widths).all()
+    assert (widths < 0.2 * table["estimate"]).all()
+
+
 def test_an_overshoot_is_named():
     observed = curve(feed=5e-3)
     observed.iloc[40:80] *= 1.2

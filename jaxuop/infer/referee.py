@@ -1,4 +1,4 @@
-"""Whether the mesh that a bed was fitted on suits the estimate, judged by a run on a finer one."""
+"""Whether the mesh that a bed was fitted on suits the estimate, judged by a run on one that does."""
 
 import dataclasses
 from typing import Any
@@ -8,8 +8,9 @@ from jaxtyping import Float
 
 from ..physics.bed import Bed
 from ..physics.bed_mesh import MOST_ELEMENTS, Mesh
+from ..physics.model import Model
 from ..solve.refinement import resolved
-from ..solve.resolution import ROUGH, finer, finest, first_mesh, on_mesh, roughness
+from ..solve.resolution import FEW, ROUGH, finer, finest, first_mesh, mesh_of, on_mesh, roughness
 from ..solve.setup import Setup
 from ..solve.steppers import Stepper
 from .estimate import Estimate
@@ -22,33 +23,35 @@ from .unknowns import Point
 # The mesh's error may be this share of the noise, or else move an estimate by this share of itself.
 _HIDDEN, _HARMLESS = 0.2, 5e-4
 _LARGEST_GAP = 5e-3
+# Data that fit to under this share of their size could show the error of a mesh that a simulation accepts.
+_PRECISE = 3e-3
 # A relative misfit in this range is too large for the equations' own error, and too small for a sensor's.
 _SUSPECT = (5e-5, 1e-3)
 
 
 class Referee:
-    """Solves each experiment on a finer mesh than the fit's, and keeps what that shows."""
+    """Solves each experiment on a mesh that resolves it at the estimate, and keeps what that shows."""
 
     def __init__(self, problem: Problem, estimate: Estimate) -> None:
         self.problem, self.estimate = problem, estimate
-        self.own = finest([problem.experiments[0].model])
-        self.needed, self.predicted = self.own, estimate.evaluation[0].copy()
+        self.own, self.predicted = mesh_of(problem.experiments[0].model), estimate.evaluation[0].copy()
+        self.solved: list[Model] = []
+        self.is_rough = False
 
     def solve(
         self, place: int, setup: Setup, stepper: Stepper, times: Float[np.ndarray, " times"]
     ) -> tuple[Float[np.ndarray, "times states"], Float[np.ndarray, "times names"]]:
         """As `integrate`, for `times` that hold those of the experiment's samples."""
-        model, shells = finer(setup.model) or setup.model, self.own.shells
-        if shells > 1:
-            shells = finest([first_mesh(model, setup.signals, setup.mean, {})]).shells
-            model = on_mesh(model, dataclasses.replace(finest([model]), shells=shells))
+        model = on_mesh(setup.model, mesh_of(first_mesh(setup.model, setup.signals, setup.mean, setup.given)))
+        if (
+            mesh_of(model).elements == self.own.elements
+            and relative_misfit(self.problem, self.estimate) < _PRECISE
+        ):
+            model = finer(model) or model
         fine, states, readings = resolved(setup.with_model(model), stepper, times)
-        mesh = finest([fine.model])
-        states = mesh.transfer(states, self.own)
-        rough = mesh.elements > 2 * self.own.elements or (
-            roughness(setup.model, states, setup.beginning[1]) > ROUGH
-        )
-        self._need(max(mesh.elements // 2, 2 * self.own.elements) if rough else 1, shells)
+        states = mesh_of(fine.model).transfer(states, self.own)
+        self.solved.append(fine.model)
+        self.is_rough |= roughness(setup.model, states, setup.beginning[1]) > ROUGH
 
         observations, order = self.problem.observations, np.argsort(times)
         own = observations.experiment == place
@@ -71,9 +74,12 @@ class Referee:
         total = posterior.curvature + np.diag(self.problem.unknowns.prior[1])
         shifts = abs(covariance(total, total) @ pull) * posterior.identifiable
         biased = size > _HIDDEN and shifts.max() > _HARMLESS
-        if biased or (gap or 0) > _LARGEST_GAP:
-            self._need(2 * self.own.elements, 1)
-        return None if self.needed == self.own else self.needed
+        fine, elements = finest(self.solved), self.own.elements
+        if biased or self.is_rough or (gap or 0) > _LARGEST_GAP:
+            elements = min(max(fine.elements // 2, 2 * elements, FEW), MOST_ELEMENTS)
+        bed: Any = self.problem.experiments[0].model.core
+        needed = dataclasses.replace(fine, elements=bed.elements or elements)
+        return None if needed == self.own else needed
 
     def _errors(self) -> tuple[float, Point]:
         """The mesh's error as a share of the noise, and what it adds to the gradient of the cost."""
@@ -83,13 +89,6 @@ class Referee:
         # Not by the weights: a smooth misfit lowers them, and the mesh's error is itself such a misfit.
         shares = error / noise.deviations(observations)
         return np.sqrt(np.mean(shares[noise.counted] ** 2)), (weights * error) @ jacobian
-
-    def _need(self, elements: int, shells: int) -> None:
-        bed: Any = self.problem.experiments[0].model.core
-        elements = bed.elements or min(max(elements, self.needed.elements), MOST_ELEMENTS)
-        self.needed = dataclasses.replace(
-            self.needed, elements=elements, shells=max(shells, self.needed.shells)
-        )
 
 
 def relative_misfit(problem: Problem, estimate: Estimate) -> float:

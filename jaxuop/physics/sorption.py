@@ -16,7 +16,7 @@ Solutes = Float[Array, " solutes"]
 Loadings = Float[Array, "shells solutes"]
 
 # The share of the feed below which a law is taken to be linear.
-_TRACE = 1e-5
+_TRACE = 1e-4
 
 
 class Medium(NamedTuple):
@@ -53,7 +53,8 @@ class Sorption(Parametrised):
 
     def exchange(self, C: Solutes, q: Loadings, medium: Medium) -> Loadings:
         """The rate of change of each shell of a grain. A plain law has one shell."""
-        release = self.uptake(jnp.zeros_like(C), q[0], medium)
+        # Not at zero itself, where a power law's derivative by its parameters is NaN.
+        release = self.uptake(jnp.full_like(C, jnp.finfo(C.dtype).tiny ** 0.5), q[0], medium)
         gain = through_zero(lambda C: self.uptake(C, q[0], medium) - release, C, medium.feed)
         return (release + gain)[None]
 
@@ -212,9 +213,10 @@ class Grains(Sorption):
 
 
 def through_zero(function: Callable[[Solutes], Solutes], value: Solutes, typical: Solutes) -> Solutes:
-    """A function of positive values that is zero at zero, continued through zero with a finite slope.
+    """A function of positive values that is zero at zero, continued through zero as a straight line.
 
-    A power law is infinitely steep there. Continued so, it also mends a solver's slight undershoot.
+    A power law is infinitely steep there. Mirrored instead, it would send an implicit step from side to side
+    as it does Newton's method, and the derivatives of a run would grow without limit.
     """
-    size = typical * jnp.sqrt((value / typical) ** 2 + _TRACE**2)
+    size = typical * jnp.sqrt(jnp.maximum(value / typical, 0) ** 2 + _TRACE**2)
     return function(size) * (value / size)

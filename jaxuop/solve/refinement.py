@@ -14,7 +14,7 @@ from jaxtyping import Float
 from ..physics.bed import Bed
 from .integrate import SimulationError, integrate, traced_rows
 from .march import Marcher
-from .resolution import ROUGH, SMOOTH, finer, is_resolved, on_mesh, revealed, roughness
+from .resolution import ROUGH, SMOOTH, finer, is_resolved, mesh_of, on_mesh, revealed, roughness
 from .run import Run
 from .setup import Setup
 from .steppers import Stepper
@@ -65,7 +65,7 @@ def traced_run(setup: Setup, stepper: Stepper) -> Run:
             plain = dataclasses.replace(setup, signals=signals, mean=mean, stated=given or None).with_model(
                 model
             )
-            mesh = resolved(plain, stepper, setup.times)[0].model.core.mesh  # pyright: ignore
+            mesh = mesh_of(resolved(plain, stepper, setup.times)[0].model)
             bed, failed = bed.meshed(mesh, bed.feed), False
         run = _traced(setup.with_model(setup.model.with_core(bed)), stepper)[0]
         return _failed(run, failed)

@@ -1,7 +1,6 @@
 """The resolution of a bed: guessed from the width of its front, and judged from its solution."""
 
 import dataclasses
-import functools
 import math
 import re
 from collections.abc import Iterable, Mapping
@@ -18,13 +17,19 @@ from ..data.signals import Signals
 from ..physics.bed import LEEWAY, Bed
 from ..physics.bed_mesh import MOST_ELEMENTS, NODES, Mesh
 from ..physics.model import Model, State
+from .compiled import program
 from .system import InputVector, System, Values
 
 # A solution is resolved if its series end in terms under the first share of the feed. Under the second it
 # is too, if a finer mesh has changed the outlet by less than the third.
 SMOOTH, ROUGH, _SETTLED = 3e-3, 3e-2, 2e-4
+# Up to the first count, spare elements cost less than compiling another mesh. Past the second, a fit does
+# better to get near its estimate on a coarser one.
+FEW, _MANY = 4, 16
 # Where `jit` or `vmap` hides the parameters.
 _BLIND = Mesh(8, 16)
+# The share of the feed at which the steepness of a front's foot is taken.
+_FOOT = 0.1
 
 _POINT = re.compile(r"x(\d+)\.(?:r(\d+)\.)?")
 
@@ -32,8 +37,7 @@ _POINT = re.compile(r"x(\d+)\.(?:r(\d+)\.)?")
 def first_mesh(model: Model, signals: Signals, mean: InputVector, given: Mapping[str, Any]) -> Model:
     """The model with its bed at the resolution that its front seems to need under these inputs."""
     bed: Any = model.core
-    plain = model if bed.feed is None else model.with_core(bed.meshed(Mesh(), None))
-    system, values = System.of(plain, signals.names)
+    system, values = System.of(model.with_core(bed.meshed(Mesh(), None)), signals.names)
     held = [
         [value for name, value in given.items() if name.endswith(f".{field}")] for field in bed.measurables
     ]
@@ -48,10 +52,10 @@ def first_mesh(model: Model, signals: Signals, mean: InputVector, given: Mapping
         feed, elements, shells = _survey(system, values, mean, peak, most)[2:], _BLIND.elements, _BLIND.shells
     else:
         with jax.core.eval_context():
-            survey = np.asarray(_survey(system, values, mean, peak, most))
-        (width, depth), feed = survey[:2].tolist(), survey[2:]
-        wanted = min(max(0.18 / width, 1), 64) if width > 0 else 1
-        elements, shells = 2 ** math.ceil(math.log2(wanted)), 12 if depth > 0.015 else 24
+            survey = np.asarray(_compiled_survey(system, values, mean, peak, most))
+        (wanted, depth), feed = survey[:2].tolist(), survey[2:]
+        elements = 2 ** math.ceil(math.log2(np.clip(wanted, FEW, _MANY))) if wanted > 1 else 1
+        shells = 12 if depth > 0.015 else 24
     elements, shells = max(elements, bed.mesh.elements), max(shells, bed.mesh.shells)
     mesh = Mesh(bed.elements or elements, shells if bed.sorption.has_shells else 1, len(feed))
     return model.with_core(bed.meshed(mesh, feed))
@@ -69,9 +73,8 @@ def revealed(tree: PyTree) -> PyTree | None:
     return jax.tree.map(lambda leaf: np.asarray(leaf) if isinstance(leaf, jax.Array) else leaf, tree)
 
 
-@functools.partial(jax.jit, static_argnums=0)
 def _survey(system: System, values: Values, mean: InputVector, peak: InputVector, start: Array) -> Array:
-    """The front's width in bed lengths, the grains' Fourier number, and then the highest concentrations."""
+    """The elements that the front needs, the grains' Fourier number, and then the highest concentrations."""
     model = system.model(values)
     bed: Any = model.core
     law, medium = bed.sorption, bed.medium(model.core_inputs(system.named(mean)))
@@ -85,19 +88,25 @@ def _survey(system: System, values: Values, mean: InputVector, peak: InputVector
     medium = medium._replace(feed=feed)
 
     residence = bed.length * bed.porosity / medium.velocity
-    capacity = law.capacity(feed, medium)
+    capacity, foot = law.capacity(feed, medium), _FOOT * feed
     sorbed = medium.solids * capacity / feed
-    # Each resistance widens the front by the inverse of its number of transfer units.
-    lag, depth = feed / (residence * medium.solids * law.uptake(feed, 0 * feed, medium)), jnp.inf
+    favour = jnp.maximum(jnp.nan_to_num(law.capacity(foot, medium) / capacity / _FOOT), 1)
+    # Each resistance widens the front by the inverse of its number of transfer units, in bed lengths.
+    spread, depth = bed.D_h * residence / bed.length**2, jnp.inf
+    lag = favour * foot / (residence * medium.solids * law.uptake(foot, 0 * foot, medium))
     if law.has_shells:
         depth = law.diffusion_rate * residence * sorbed
         lag = lag + 1 / (15 * depth)
-    width = bed.D_h * residence / bed.length**2 + jnp.nan_to_num(lag * (sorbed / (1 + sorbed)) ** 2)
-    # A favourable isotherm holds the front at that width; under a linear one it spreads.
-    favour = jnp.nan_to_num(2 * law.capacity(feed / 2, medium) / capacity - 1).clip(1e-9, 1)
-    return jnp.concatenate(
-        [jnp.stack([jnp.minimum(width / favour, jnp.sqrt(width / 2)).min(), jnp.min(depth)]), feed]
-    )
+    lag = jnp.nan_to_num(lag * (sorbed / (1 + sorbed)) ** 2)
+    # Under a linear isotherm the front spreads as it goes. A favourable one holds it to a pattern whose foot
+    # falls off at a steepness s, with (1 + s spread) (1 + s lag) = favour.
+    width = spread + lag
+    steepness = 2 * (favour - 1) / (width + jnp.sqrt(width**2 + 4 * spread * lag * (favour - 1)))
+    wanted = jnp.fmax(0.3 * steepness, 0.62 / jnp.sqrt(width)).max()
+    return jnp.concatenate([jnp.stack([wanted, jnp.min(depth)]), feed])
+
+
+_compiled_survey = program(static=1, runs_briefly=True)(_survey)
 
 
 def roughness(model: Model, states: Float[Array | np.ndarray, "times states"], scales: State) -> Any:
@@ -159,7 +168,12 @@ def as_network(system: System) -> System:
     return dataclasses.replace(system, tree=jax.tree.structure(model))
 
 
+def mesh_of(model: Model) -> Mesh:
+    """The mesh of the model's bed."""
+    bed: Any = model.core
+    return bed.mesh
+
+
 def finest(models: Iterable[Model]) -> Mesh:
     """A mesh that is as fine as that of any of these beds."""
-    meshes = [dataclasses.astuple(model.core.mesh) for model in models]  # pyright: ignore[reportAttributeAccessIssue]
-    return Mesh(*map(max, zip(*meshes, strict=True)))
+    return Mesh(*map(max, zip(*(dataclasses.astuple(mesh_of(model)) for model in models), strict=True)))

@@ -19,6 +19,7 @@ from ..data.signals import Signals, signals
 from ..data.units import conversion
 from ..physics.bed import Bed
 from ..physics.model import Inputs, Model, State
+from .compiled import is_traced, program
 from .cores import serial_algebra
 from .profiles import Profiles
 from .resolution import first_mesh, regridded
@@ -137,7 +138,8 @@ class Setup:
         chosen = [self.given.get(name, 0.0) for name in names]
         xp: Any = jnp if any(isinstance(value, jax.core.Tracer) for value in chosen) else np
         named = np.array([name in self.given for name in names])
-        return begin(self.system, values, self.mean, default, named, xp.array(chosen, float))
+        arguments = values, self.mean, default, named, xp.array(chosen, float)
+        return (begin if is_traced(arguments) else _compiled_begin)(self.system, *arguments)
 
     def result(
         self, readings: Float[Array | np.ndarray, "times names"], ok: Any = np.True_, states: Any = None
@@ -158,6 +160,9 @@ def begin(
     model, inputs = system.model(values), system.named(mean)
     state = model.constrain(jnp.where(named, chosen, default), inputs)
     return state, jax.lax.stop_gradient(model.scales(state, inputs))
+
+
+_compiled_begin = program(static=1, runs_briefly=True)(begin)
 
 
 def is_timed(inputs: Table) -> bool:

@@ -1,6 +1,7 @@
 """Steps that pass over output times and over rows at which the inputs have no kink."""
 
 import dataclasses
+import functools
 from typing import Any
 
 import jax
@@ -17,6 +18,8 @@ from .system import Values
 
 # The first step, as a share of the time that water takes to cross an element.
 _OPENING = 0.005
+# What an error in a derivative counts for. The state sets the steps, unless its derivatives run away.
+_SLOPE_WEIGHT = 1e-3
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,11 +69,11 @@ class Strider(Marcher):
                 curve, error = step(values, cursor.state)
                 curves = curve[None]
             else:
-                curve, pushed, error = jax.vmap(
-                    lambda *direction: jax.jvp(step, (values, cursor.state), direction, has_aux=True),
-                    out_axes=(None, 0, None),
+                (curve, error), (pushed, errors) = jax.vmap(
+                    lambda *direction: jax.jvp(step, (values, cursor.state), direction), out_axes=(None, 0)
                 )(tangents.values, before[1:])
                 curves = jnp.concatenate([curve[None], pushed])
+                error = functools.reduce(jnp.maximum, _SLOPE_WEIGHT * abs(errors), abs(error))
             state = self.system.dose(curve[0], row(pieces.dose, last) * ends)
             after = jnp.concatenate([state[None], curves[1:, 0]])
             # Over half of the steps would go to the feed's first passage, which is long gone when next read.
