@@ -90,7 +90,8 @@ def _draw_run(run: "Run", names: Sequence[str], label: str | None) -> tuple["Fig
     for name, axis in zip(names, axes, strict=True):
         axis.plot(frame.index, frame[name], lw=1.2, label=label)
         axis.set_ylabel(plain(join_label(name, run.units[run.names.index(name)])))
-        if not varies(frame[name]) and np.isfinite(frame[name]).all() and frame[name].any():
-            axis.set_ylim(*sorted((0.9 * frame[name].iloc[0], 1.1 * frame[name].iloc[0])))
+        values = frame[name].to_numpy()
+        if not varies(values) and np.isfinite(values).all() and values.any():
+            axis.set_ylim(*sorted((0.9 * values[0], 1.1 * values[0])))
         label_time(axis, run.clock)
     return figure, axes

@@ -92,9 +92,11 @@ def _remarks(fit: "Fit") -> list[str]:
         for s, level in zip(observations.sensors, posterior.noise.level, strict=True)
         if level > (s.noise or np.inf)
     ]
-    lists = {
+    undetermined = {
         "No effect on these data, so left at the first guess": table.index[idle],
         "The data alone do not hold these within a factor of 2": table.index[~idle & ~table["identifiable"]],
+    }
+    lists = {
         "Stopped by a bound, or by the limit of the search": table.index[at_bound],
         "Residuals exceed the stated noise, so the intervals use theirs": noisier,
         "The misfit of these is more the model's than noise, so take the intervals as a lower limit": [
@@ -106,12 +108,12 @@ def _remarks(fit: "Fit") -> list[str]:
             f"{name} {_duration(time, fit.model.time_unit)}" for name, time in retention.items()
         ],
     }
-    remarks = [f"{title}: {', '.join(names)}." for title, names in lists.items() if len(names)]
-    remarks[2:2] = [
+    remarks = _lists(undetermined) + [
         f"{', '.join(group[:-1])} and {group[-1]} only move together: a change in one is offset by the "
         f"other{'s' * (len(group) > 2)}."
         for group in posterior.entangled()
     ]
+    remarks += _lists(lists)
     counts = {
         "Network weights trained": int(problem.unknowns.weights.sum()),
         "Missing samples left out": observations.missing,
@@ -134,6 +136,10 @@ def _remarks(fit: "Fit") -> list[str]:
     if fit.gap is not None:
         remarks.append(f"Relative gap between the network and the solver's run: {fit.gap:.1e}.")
     return remarks
+
+
+def _lists(lists: dict[str, Any]) -> list[str]:
+    return [f"{title}: {', '.join(names)}." for title, names in lists.items() if len(names)]
 
 
 def _duration(time: float, unit: str) -> str:
