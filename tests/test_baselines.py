@@ -1,12 +1,15 @@
 import subprocess
 import sys
 
+import jax
+import jax.test_util
 import numpy as np
 import pandas as pd
 import pytest
 
 from jaxuop import learn
 from jaxuop.learn.networks import Architecture, assemble, evaluate, initial_weights
+from jaxuop.learn.recurrence import ELMAN, LSTM, recur
 from jaxuop.learn.training import Examples, Schedule, train
 from jaxuop.report.metrics import r2
 from jaxuop.report.storage import load
@@ -125,6 +128,14 @@ def test_the_lstm_follows_its_equations():
     np.testing.assert_allclose(
         evaluate(size, weights, window[None])[0], hidden @ head[0] + head[1], rtol=1e-4
     )
+
+
+@pytest.mark.parametrize("rule", [LSTM, ELMAN], ids=["lstm", "elman"])
+def test_back_propagation_through_time_matches_finite_differences(rule):
+    random = np.random.default_rng(2)
+    shapes = [(2 + 3, 3 * rule.gates), (3 * rule.gates,), (4, 5, 2)]
+    layer = jax.jit(lambda *arguments: recur(rule, *arguments))
+    jax.test_util.check_grads(layer, [random.normal(size=shape) for shape in shapes], 1, ["rev"])
 
 
 def test_baselines_need_no_extra():

@@ -10,7 +10,7 @@ from jaxuop import learn
 from jaxuop.learn import dosing
 from jaxuop.learn.dosing import Refusal, SimulatedPlant, Swarm
 from jaxuop.learn.dosing.knowledge import emphasis
-from jaxuop.learn.dosing.models import Learner
+from jaxuop.learn.dosing.models import Learner, shapley
 from jaxuop.learn.dosing.swarm import Sample
 from jaxuop.report.metrics import r2, rmse
 from jaxuop.report.storage import load
@@ -202,6 +202,15 @@ def test_shap_values_add_up_and_a_stored_tool_is_the_same(model, tmp_path):
         assert getattr(load(tmp_path / "tool"), method)(FUTURE.iloc[:50]).equals(
             getattr(tool, method)(FUTURE.iloc[:50])
         )
+
+
+def test_shapley_splits_a_product_evenly():
+    def predict(rows):
+        return 2 * rows[:, 0] + rows[:, 1] * rows[:, 2]
+
+    for seed in range(4):
+        parts = shapley(predict, np.array([1.0, 3, 4, 9]), np.zeros((2, 4)), np.random.default_rng(seed))
+        np.testing.assert_allclose(parts, [2, 6, 6, 0])
 
 
 def test_the_swarm_improves_and_olden_finds_the_signs():

@@ -1,8 +1,10 @@
 import jax
 import numpy as np
 import pytest
+from scipy.stats import multivariate_normal
 from sklearn.datasets import make_friedman1
 from sklearn.linear_model import BayesianRidge, LinearRegression
+from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.utils.estimator_checks import check_estimator
 
 from jaxuop.learn import ANFIS, BayesianNetwork, TunedSVR
@@ -136,6 +138,16 @@ def test_rrelieff_matches_the_published_sums():
             both_differ += share * abs(value - target[other]) * abs(row - inputs[other])
     expected = both_differ / target_differs - (input_differs - both_differ) / (30 - target_differs)
     np.testing.assert_allclose(selection.rrelieff(inputs, target, 8), expected)
+
+
+@pytest.mark.parametrize("noise", [0.3, 2e-4])
+def test_the_judges_likelihood_is_a_gaussians_in_either_precision(noise):
+    random = np.random.default_rng(0)
+    inputs, target = random.normal(size=(50, 3)), random.normal(size=50)
+    kernel = 1 + inputs @ inputs.T + rbf_kernel(inputs, gamma=0.5) + noise * np.eye(50)
+    amplitude = target @ np.linalg.solve(kernel, target) / 50
+    expected = multivariate_normal(cov=amplitude * kernel).logpdf(target) + 25 * np.log(2 * np.pi * np.e / 50)
+    assert selection._log_likelihood(inputs, target, noise) == pytest.approx(expected, abs=1e-3)
 
 
 def test_the_walk_keeps_helpful_columns_and_no_twin():

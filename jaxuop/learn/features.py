@@ -40,6 +40,8 @@ def columns(frame: pd.DataFrame, names: Iterable[str], *, optional: bool = False
 def _numbers(column: pd.Series) -> np.ndarray:
     if column.dtype.kind in "mM":
         raise ValueError(f"Column {column.name!r} holds times. Make it the index, or leave it out.")
+    if column.dtype == float and not np.isinf(values := column.to_numpy()).any():
+        return values
     values = pd.Series(pd.to_numeric(column, errors="coerce")).to_numpy(float, na_value=np.nan)
     bad = np.flatnonzero(~np.isfinite(values) & column.notna().to_numpy())
     if len(bad):

@@ -9,10 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int, PyTree
 
-# 64 MB. A record that outgrows it gets eight times the room, and a program for that.
+from ..solve.compiled import room_for
+
+# 64 MB. A record that outgrows it needs a program for each doubling.
 _LEAST_NUMBERS = 2**24
-# Any block size that divides this fits a shelf a whole number of times.
-_ROW_MULTIPLE = 768
+_LARGEST_BLOCK = 128
 # A CPU reads an array that is aligned to this many bytes where it lies, and copies any other.
 _ALIGNMENT = 64
 
@@ -32,14 +33,14 @@ class Shelf(NamedTuple):
         """Put arrays with a common first axis on the device."""
         arrays = jax.tree.leaves(rows)
         count, width = len(arrays[0]), sum(math.prod(array.shape[1:]) for array in arrays)
-        length = rounded_up(count, _LEAST_NUMBERS // width + 1, growth=8, multiple=_ROW_MULTIPLE)
+        length = room_for(count + _LARGEST_BLOCK, least=_LEAST_NUMBERS // width)
         return jax.device_put(
             cls(jax.tree.map(lambda array: _at_start(array, length), rows), np.int32(count))
         )
 
     def total(self, function: Callable[[PyTree], PyTree], block: int) -> PyTree:
         """The sum of `function` over blocks of rows. It must take rows of zeros to count for nothing."""
-        assert _ROW_MULTIPLE % block == 0
+        assert block <= _LARGEST_BLOCK
         function = jax.jit(function)  # So that it is traced once.
 
         def part(number: Array | int) -> PyTree:
@@ -55,14 +56,6 @@ class Shelf(NamedTuple):
 
         blocks = jax.lax.div(self.count + (block - 1), np.int32(block))
         return jax.lax.fori_loop(0, blocks, add, jax.tree.map(jnp.zeros_like, jax.eval_shape(part, 0)))
-
-
-def rounded_up(size: int, least: int, growth: float = 2, multiple: int = 16) -> int:
-    """The first of a few sizes, each `growth` times the last, that holds `size`. Few sizes, few programs."""
-    room: float = least
-    while (rounded := multiple * math.ceil(room / multiple)) < size:
-        room *= growth
-    return rounded
 
 
 def widened(table: np.ndarray, columns: int) -> np.ndarray:

@@ -10,8 +10,8 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from ...data.names import suggest
-from ...solve.compiled import program
-from ..shelf import Shelf, rounded_up, widened
+from ...solve.compiled import program, room_for
+from ..shelf import Shelf, widened
 from . import evidence, selection
 from .regressors import StandardisedRegressor, require_count
 from .selection import Inputs, Target
@@ -86,7 +86,7 @@ class ANFIS(StandardisedRegressor):
         """Each row's place on the grid, and its signals: one, the grid's inputs, then the others."""
         positions = np.clip((inputs - self.low_) / self.span_, 0, 1)[:, self.grid_]
         signals = np.c_[np.ones(len(inputs)), inputs[:, self.grid_], np.delete(inputs, self.grid_, axis=1)]
-        return positions, widened(signals, rounded_up(signals.shape[1], 16))
+        return positions, widened(signals, room_for(signals.shape[1], 16))
 
     def _predict(self, inputs: Inputs) -> Target:
         rules, triangular = rule_table(len(self.grid_), int(self.sets)), self.membership_ == "triangular"

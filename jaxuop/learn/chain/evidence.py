@@ -63,7 +63,9 @@ def train(
         linearised = linearise(weights)
 
         def share(block: PyTree) -> Quadratic:
-            residual, slopes = linearised(block)
+            # XLA would fold a transpose into the product, and hand that to a routine that a signal,
+            # such as a profiler's, can crash.
+            residual, slopes = jax.lax.optimization_barrier(linearised(block))
             return Quadratic(residual @ residual / 2, slopes @ residual, slopes @ slopes.T)
 
         return shelf.total(share, _BLOCK)

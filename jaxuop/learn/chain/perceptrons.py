@@ -8,6 +8,7 @@ and so needs few steps of its own.
 
 import functools
 import itertools
+import math
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
@@ -18,9 +19,9 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from ...physics.stored import stored
-from ...solve.compiled import chunks, each_row, program
+from ...solve.compiled import chunks, each_row, program, room_for
 from ...solve.cores import available_cores
-from ..shelf import Shelf, rounded_up, widened
+from ..shelf import Shelf, widened
 from . import evidence
 
 Shape = tuple[int, ...]
@@ -35,8 +36,9 @@ MEMBERS = 4
 _BATCH = 16
 _FIRST_STEPS = {1: 40, 2: 12, 3: 3}
 _FINAL_STEPS = 60
-# Programs hold 96, 160, 256 or 416 weights. The first serves a quick chain, whatever features it picks.
-_FEWEST_WEIGHTS, _GROWTH = 96, 1.62
+# The weights that each program holds. Whatever features a chain picks, its quick search needs only the first,
+# and its full search all four.
+_SIZES = (96, 160, 240, 400)
 
 
 class Network(NamedTuple):
@@ -120,7 +122,7 @@ def _places(shape: Shape, inputs: int, width: int) -> Int[np.ndarray, " weights"
 
 
 def _train(starts: Sequence[Network], inputs: Inputs, target: Target, steps: int) -> list[Network]:
-    width = rounded_up(inputs.shape[1], 16)
+    width = room_for(inputs.shape[1], 16)
     shelf = Shelf.of((widened(np.c_[np.ones(len(inputs)), inputs], 1 + width), target))
     packed = [_packed(start, inputs.shape[1], width) for start in starts]
     # The largest come first, so that the cores finish together.
@@ -150,7 +152,7 @@ class _Packed(NamedTuple):
 
 def _packed(network: Network, inputs: int, width: int) -> _Packed:
     used = _places(network.shape, inputs, width)
-    size = rounded_up(len(used), _FEWEST_WEIGHTS, _GROWTH)
+    size = next((size for size in _SIZES if size >= len(used)), math.ceil(len(used) / _SIZES[1]) * _SIZES[1])
     # Spare weights belong to a unit after the output, which affects nothing.
     weights, places = np.zeros(size, np.float32), np.full(size, (_UNITS + 1) * (1 + width + _UNITS), np.int32)
     weights[: len(used)], places[: len(used)] = np.concatenate(network.layers, axis=None), used

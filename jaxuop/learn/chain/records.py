@@ -151,17 +151,22 @@ def known_before(
     if not history:
         return known
 
-    earlier = measured.loc[:, list(present)].ffill()
-    then = np.where(previous[:, None] < 0, np.nan, earlier.to_numpy()[previous])
-    lately = earlier.rolling(max(MEMORY), 1).mean().shift()
-    past = scale.warp(past)
-    last = past.iloc[:, 0]
-    own = {f"{output} (mean of {count} less last)": last.rolling(count, 1).mean() - last for count in MEMORY}
-    moves = [
-        features.changes(past),
-        pd.DataFrame(own | {f"{output} (age)": age}),
-        (present - then).add_suffix(_SINCE_LAST),
-        (present - lately).add_suffix(_ABOVE_MEAN),
-    ]
-    candidates = pd.concat([present, past, *moves], axis=1)
-    return known._replace(candidates=candidates, moves=[name for part in moves for name in part])
+    earlier, now = measured.loc[:, list(present)].ffill().to_numpy(), present.to_numpy()
+    then = np.where(previous[:, None] < 0, np.nan, earlier[previous])
+    lately = np.vstack([np.full(now.shape[1], np.nan), _running_mean(earlier, max(MEMORY))[:-1]])
+    last, label = scale.warp(known.last), past.columns[0]
+    moves = {
+        label + _SINCE_LAST: np.diff(last, prepend=np.nan),
+        **{f"{output} (mean of {count} less last)": _running_mean(last, count) - last for count in MEMORY},
+        f"{output} (age)": age,
+        **dict(zip([name + _SINCE_LAST for name in present], (now - then).T, strict=True)),
+        **dict(zip([name + _ABOVE_MEAN for name in present], (now - lately).T, strict=True)),
+    }
+    candidates = pd.DataFrame(
+        np.column_stack([now, last, *moves.values()]), present.index, [*present, label, *moves]
+    )
+    return known._replace(candidates=candidates, moves=list(moves))
+
+
+def _running_mean(values: np.ndarray, count: int) -> np.ndarray:
+    return pd.DataFrame(values).rolling(count, 1).mean().to_numpy().reshape(values.shape)

@@ -3,6 +3,7 @@
 # pandas declares `frame[key]` as either a Series or a DataFrame.
 # pyright: reportArgumentType=false, reportReturnType=false
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -93,7 +94,7 @@ def regressor(name: str, rows: int, seed: int) -> Any:
             from sklearn.ensemble import RandomForestRegressor
 
             return RandomForestRegressor(
-                100, max_depth=12, min_samples_leaf=5, max_features=0.33, random_state=seed
+                100, max_depth=12, min_samples_leaf=5, max_features=0.33, n_jobs=-1, random_state=seed
             )
         case "xgboost":
             from xgboost import XGBRegressor
@@ -160,18 +161,35 @@ class Learner:
 
     def shap_values(self, features: pd.DataFrame, rows: np.ndarray, seed: int) -> pd.DataFrame:
         """Each feature's part in the given rows' predictions, and the `base` to which the parts add."""
-        import shap
-
         inputs = self.inputs(features)
         if hasattr(self.regressor, "feature_importances_"):
+            import shap
+
             found: Any = shap.TreeExplainer(self.regressor)(inputs[rows])
+            parts, base = found.values, np.ravel(found.base_values)
         else:
             background = inputs[np.linspace(0, len(inputs) - 1, 16).astype(int)]
-            explainer = shap.PermutationExplainer(self.regressor.predict, background, seed=seed)
-            found = explainer(inputs[rows], max_evals=2 * inputs.shape[1] + 1, silent=True)
-        parts = np.reshape(found.values, (len(rows), -1, len(self.features))).sum(axis=1)
+            random = np.random.default_rng(seed)
+            parts = [shapley(self.regressor.predict, row, background, random) for row in inputs[rows]]
+            base = np.full(len(rows), self.regressor.predict(background).mean())
+        parts = np.reshape(parts, (len(rows), -1, len(self.features))).sum(axis=1)
         table = pd.DataFrame(self.scale.deviation * parts, columns=self.features)
-        return table.assign(base=self.scale.restore(np.ravel(found.base_values)))
+        return table.assign(base=self.scale.restore(base))
+
+
+def shapley(
+    predict: Callable[[Rows], Values], row: np.ndarray, background: Rows, random: np.random.Generator
+) -> np.ndarray:
+    """Each input's part in a row's prediction, exact for effects of up to two inputs together.
+
+    The row's values replace the background's in a random order, and leave again in that order. This is
+    shap's `PermutationExplainer`, which spends five seconds compiling in every process.
+    """
+    turn = random.permutation(len(row))
+    entered = np.arange(len(row) + 1)[:, None] > turn
+    mixed = np.where(np.vstack([entered, ~entered[1:]])[:, None], row, background)
+    gains = np.diff(predict(mixed.reshape(-1, len(row))).reshape(len(mixed), -1).mean(axis=1, dtype=float))
+    return (gains[turn] - gains[len(row) + turn]) / 2
 
 
 @dataclass(frozen=True)

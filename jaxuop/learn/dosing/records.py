@@ -162,13 +162,11 @@ def _daily(records: Records, target: str | None, horizon: int) -> list[pd.DataFr
     daily = {"time of day (sine)": np.sin(angle), "time of day (cosine)": np.cos(angle)}
     if target is not None:
         moved = records.table[target] - records.table[target].ffill().shift(horizon)
+        so_far = {"sum": moved.fillna(0), "count": moved.notna().astype(float)}
         slot = (records.clock * 96).round()
+        sums = pd.DataFrame(so_far).groupby(slot).cumsum()
+        habit = pd.DataFrame({"mean": sums["sum"] / sums["count"], "row": moved.index}).groupby(slot).shift()
         # Only moves that had ended `horizon` rows ago may count.
-        order = pd.Series(np.arange(len(slot))).groupby(slot)
-        habit = moved.groupby(slot).expanding().mean().droplevel(0).reindex(moved.index)
-        earlier = order.shift().reindex(moved.index)
-        usable = earlier <= moved.index - horizon
-        daily[f"{target} (usual change at this time)"] = (
-            habit.reindex(earlier.where(usable)).set_axis(moved.index).fillna(0)
-        )
+        usable = habit["row"] <= moved.index - horizon
+        daily[f"{target} (usual change at this time)"] = habit["mean"].where(usable).fillna(0)
     return [pd.DataFrame(daily)]

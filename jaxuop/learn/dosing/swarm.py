@@ -16,6 +16,7 @@ import optax
 from jaxtyping import Array, Float
 
 from ...solve.cores import available_cores
+from ..shelf import Shelf
 
 Population = Float[np.ndarray, "repetitions weights"]
 
@@ -24,6 +25,7 @@ TOP_SPEED = 0.2
 LEARNING_RATE = 0.03
 # As many repetitions under one vmap as fit in a core's cache.
 _BATCH = 25
+_TRAINING_BLOCK, _VALIDATION_BLOCK = 128, 96
 
 
 class Sample(NamedTuple):
@@ -39,10 +41,9 @@ class Sample(NamedTuple):
         parts = np.vstack([rows.T, np.ones(len(rows))]), targets, emphasis / emphasis.sum()
         return cls(*(np.ascontiguousarray(part, np.float32) for part in parts))
 
-    def padded(self) -> "Sample":
-        """With rows that count for nothing, up to a whole number of the processor's vectors."""
-        extra = -len(self.targets) % 32
-        return Sample(*(np.pad(part, [(0, 0)] * (part.ndim - 1) + [(0, extra)]) for part in self))
+    def shelved(self) -> Shelf:
+        """The sample on the device."""
+        return Shelf.of(self._replace(inputs=self.inputs.T))
 
 
 class Draws(NamedTuple):
@@ -90,11 +91,11 @@ class Swarm:
         if repetitions < 1:
             raise ValueError(f"repetitions is {repetitions}. Give at least 1.")
         draws = self.draw(len(training.inputs) - 1, repetitions, seed)
-        training, validation = training.padded(), validation.padded()
+        shelves = training.shelved(), validation.shelved()
 
         def run(first: int) -> tuple[np.ndarray, np.ndarray]:
             batch = Draws(*(part[first : first + _BATCH] for part in draws))
-            return jax.device_get(_repeat(self, batch, training, validation))
+            return jax.device_get(_repeat(self, batch, *shelves))
 
         # XLA keeps such small operations on one core, so the batches take a core each.
         with ThreadPoolExecutor(available_cores()) as pool:
@@ -118,13 +119,14 @@ def _layers(hidden: int, weights: Array | np.ndarray) -> tuple:
     return weights[: -hidden - 1].reshape(hidden, -1), weights[-hidden - 1 : -1], weights[-1]
 
 
-def _error(hidden: int, sample: Sample, weights: Array) -> Array:
+def _error(hidden: int, block: Sample, weights: Array) -> Array:
     inner, outer, bias = _layers(hidden, weights)
-    return (outer @ jnp.tanh(inner @ sample.inputs) + bias - sample.targets) ** 2 @ sample.shares
+    return (outer @ jnp.tanh(inner @ block.inputs.T) + bias - block.targets) ** 2 @ block.shares
 
 
+# Not a `program`, which would leave the lone tanh of back-propagation unvectorised, and take twice as long.
 @functools.partial(jax.jit, static_argnums=0)
-def _repeat(swarm: Swarm, draws: Draws, training: Sample, validation: Sample) -> tuple[Array, Array]:
+def _repeat(swarm: Swarm, draws: Draws, training: Shelf, validation: Shelf) -> tuple[Array, Array]:
     def once(draws: Draws) -> tuple[Array, Array]:
         start, errors = _fly(swarm, draws, training)
         return _back_propagate(swarm, start, training, validation), errors
@@ -132,7 +134,7 @@ def _repeat(swarm: Swarm, draws: Draws, training: Sample, validation: Sample) ->
     return jax.vmap(once)(draws)
 
 
-def _fly(swarm: Swarm, draws: Draws, training: Sample) -> tuple[Array, Array]:
+def _fly(swarm: Swarm, draws: Draws, training: Shelf) -> tuple[Array, Array]:
     def generation(state: tuple, pulls: Array) -> tuple[tuple, Array]:
         positions, speeds, best, least = state
         towards = pulls[0] * (best - positions) + pulls[1] * (best[least.argmin()][None] - positions)
@@ -144,22 +146,31 @@ def _fly(swarm: Swarm, draws: Draws, training: Sample) -> tuple[Array, Array]:
 
     def errors_at(positions: Array | np.ndarray) -> Array:
         # One particle at a time, across all repetitions, stays within the processor's cache.
-        return jax.lax.map(functools.partial(_error, swarm.hidden, training), positions)
+        return training.total(
+            lambda block: jax.lax.map(functools.partial(_error, swarm.hidden, block), positions),
+            _TRAINING_BLOCK,
+        )
 
     first = (draws.positions, draws.speeds, draws.positions, errors_at(draws.positions))
     (_, _, best, least), history = jax.lax.scan(generation, first, jnp.asarray(draws.pulls))
     return best[least.argmin()], history
 
 
-def _back_propagate(swarm: Swarm, start: Array, training: Sample, validation: Sample) -> Array:
+def _back_propagate(swarm: Swarm, start: Array, training: Shelf, validation: Shelf) -> Array:
     adam = optax.adam(LEARNING_RATE)
+
+    def validated(weights: Array) -> Array:
+        return validation.total(lambda block: _error(swarm.hidden, block, weights), _VALIDATION_BLOCK)
 
     def epoch(state: tuple, _: None) -> tuple[tuple, None]:
         weights, optimiser, best, least = state
-        update, optimiser = adam.update(jax.grad(_error, 2)(swarm.hidden, training, weights), optimiser)
+        gradient = training.total(
+            lambda block: jax.grad(_error, 2)(swarm.hidden, block, weights), _TRAINING_BLOCK
+        )
+        update, optimiser = adam.update(gradient, optimiser)
         weights = weights + update
-        error = _error(swarm.hidden, validation, weights)
+        error = validated(weights)
         return (weights, optimiser, jnp.where(error < least, weights, best), jnp.fmin(error, least)), None
 
-    first = (start, adam.init(start), start, _error(swarm.hidden, validation, start))
+    first = (start, adam.init(start), start, validated(start))
     return jax.lax.scan(epoch, first, length=swarm.epochs)[0][2]
