@@ -72,7 +72,7 @@ class Objective(NamedTuple):
             max_steps=descent.max_steps,
             jitter=_NEGLIGIBLE,
             step_tolerance=if_rough(1e-3, 1e-8),
-            # Where the model is astray, the adaptive steps jitter the cost by more than the finest tolerance.
+            # A model that is astray creeps for half as long again, to move by a third of a standard error.
             cost_tolerance=if_rough(1e-3, xp.where(noise.astray.any(), 3e-4, 2e-7)),
         )
 

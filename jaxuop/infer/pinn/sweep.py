@@ -184,4 +184,9 @@ def train_windows(
     readings = read_with_tangents(
         sweep.system, names, launch.values, states[:, 0], windows.final, launch.tangents.values, slopes, count
     )
-    return weights, excess[:, 0, 0], states[:, 0], slopes, *readings
+    excess = excess[:, 0, 0]
+    if is_banded:
+        # A window that fails hands on the step of a bed's feed, on which all later ones fail too.
+        places = jnp.arange(len(excess))
+        excess = jnp.where(places > jnp.where(jnp.isinf(excess), places, count).min(), 0, excess)
+    return weights, excess, states[:, 0], slopes, *readings
