@@ -11,7 +11,7 @@ from jaxtyping import Bool, Float, Int
 
 from ..data.clock import Clock
 from ..data.columns import Table
-from ..data.names import suggest
+from ..data.names import listed, suggest
 from ..data.signals import Pieces, Signals
 from ..physics.bed import Bed
 from ..physics.model import Model
@@ -130,8 +130,8 @@ def pose(
     """Check a user's arguments to `fit`. `settings` holds its `bounds`, `priors`, `noise` and `limits`."""
     if not isinstance(model, Model):
         raise ValueError(f"Expected a model, such as Tank(kinetics, volume), not {type(model).__name__}.")
-    listed: Any = observed if isinstance(observed, list | tuple) else [observed]
-    tables = [measured_columns(model, table) for table in listed]
+    several: Any = observed if isinstance(observed, list | tuple) else [observed]
+    tables = [measured_columns(model, table) for table in several]
     count = len(tables)
     several_times = count > 1 and isinstance(times, list | tuple) and np.ndim(times[0]) == 1
     arguments = zip(
@@ -152,7 +152,7 @@ def pose(
         model, tables, [setup.clock for setup in setups], settings["noise"], settings["limits"]
     )
 
-    names = [unknown] if isinstance(unknown, str) else list(unknown)
+    names = listed(unknown)
     if not names:
         raise ValueError(f"`unknown` is empty. Name what to estimate. {suggest('', model.parameters)}")
     weights = []

@@ -10,6 +10,7 @@ import jax
 import numpy as np
 import pandas as pd
 
+from ..data.names import listed
 from ..data.signals import Pieces
 from ..physics.bed import Bed
 from ..physics.model import Model
@@ -32,7 +33,7 @@ _DEVICE_SHARE = 0.2
 
 def _kept(model: Model, keep: str | Sequence[str] | None, summary: Summary | None) -> Sequence[str]:
     if keep is not None or summary is not None:
-        return [keep] if isinstance(keep, str) else list(() if keep is None else keep)
+        return listed(keep)
     if not isinstance(plant := model.core, Plant):
         return list(model.measurables)
     tanks = {f"{name}.{held}" for name in plant.of_kind(Tank) for held in plant.kinetics.species}
