@@ -37,8 +37,8 @@ _BATCH = 16
 _FIRST_STEPS = {1: 40, 2: 12, 3: 3}
 _FINAL_STEPS = 60
 # The weights that each program holds. Whatever features a chain picks, its quick search needs only the first,
-# and its full search all four.
-_SIZES = (96, 160, 240, 400)
+# and its full search every one.
+_SIZES = (96, 128, 160, 192, 240, 400)
 
 
 class Network(NamedTuple):
@@ -152,7 +152,7 @@ class _Packed(NamedTuple):
 
 def _packed(network: Network, inputs: int, width: int) -> _Packed:
     used = _places(network.shape, inputs, width)
-    size = next((size for size in _SIZES if size >= len(used)), math.ceil(len(used) / _SIZES[1]) * _SIZES[1])
+    size = next((size for size in _SIZES if size >= len(used)), 160 * math.ceil(len(used) / 160))
     # Spare weights belong to a unit after the output, which affects nothing.
     weights, places = np.zeros(size, np.float32), np.full(size, (_UNITS + 1) * (1 + width + _UNITS), np.int32)
     weights[: len(used)], places[: len(used)] = np.concatenate(network.layers, axis=None), used
