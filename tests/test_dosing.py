@@ -233,7 +233,7 @@ def test_losing_sensors_costs_a_little_accuracy(tool):
     ("call", "message"),
     [
         (lambda: new_tool(model="xgbost"), "Did you mean 'xgboost'"),
-        (lambda: new_tool(delay=1.5), "whole number of rows"),
+        (lambda: new_tool(delay=1.5), "in rows.*whole number"),
         (lambda: learn.Dosing(RAW, DOSE, {SETTLED: -1}), "positive number"),
         (lambda: new_tool().recommend(FUTURE), "not fitted"),
         (lambda: new_tool().fit(PAST.iloc[:20]), "at least 50 rows"),

@@ -22,11 +22,10 @@ def test_rows_out_of_order_are_refused():
         features.require_time_order(pd.DataFrame(index=["1/2/2020", "10/1/2019"]))
 
 
-def test_lags_and_changes_look_back_over_gaps():
+def test_lags_look_back_over_gaps():
     frame = pd.DataFrame({"y": [1, np.nan, 4, 6]})
     np.testing.assert_array_equal(features.lags(frame)["y (t-1)"], [np.nan, 1, 1, 4])
     np.testing.assert_array_equal(validation.last_value(frame["y"], 2), [np.nan, np.nan, 1, 1])
-    np.testing.assert_array_equal(features.changes(frame)["y (change)"], [np.nan, 0, 3, 2])
     assert features.varying(frame.assign(flat=0.1, empty=np.nan)) == ["y"]
 
 

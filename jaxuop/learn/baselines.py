@@ -6,7 +6,6 @@ They follow Li, Spelman and Sansalone (2024), doi:10.1061/JOEEDU.EEENG-7467.
 import math
 from collections.abc import Iterable
 from dataclasses import KW_ONLY, dataclass, field
-from numbers import Integral
 from os import PathLike
 from typing import ClassVar, Literal, Self
 
@@ -15,7 +14,7 @@ import pandas as pd
 from jaxtyping import Float
 
 from ..data.clock import Clock, indexed_by_time
-from .features import columns, require_time_order, varying
+from .features import columns, require_count, require_time_order, usual_step, varying
 from .networks import Architecture
 from .training import Examples, Scale, Schedule, Trained, train
 from .validation import holdout
@@ -67,9 +66,7 @@ class Baseline:
 
     def __post_init__(self) -> None:
         for name, least in {"lags": 0, "width": 1, "depth": 1}.items():
-            value = getattr(self, name)
-            if not isinstance(value, Integral) or int(value) < least:
-                raise ValueError(f"{name} is {value!r}. Give a whole number of at least {least}.")
+            require_count(name, getattr(self, name), least)
         if self.spacing is not None and not self.spacing > 0:
             raise ValueError(f"spacing is {self.spacing!r}. Give a positive time.")
         if self.validation not in ("random", "last"):
@@ -94,7 +91,7 @@ class Baseline:
                 f"No input varies, so {type(self).__name__} could only learn a constant. "
                 "Add one that does, such as the time itself."
             )
-        step = float(np.median(np.diff(np.unique(known)))) if known[-1] > known[0] else 0.0
+        step = usual_step(known)
         if times[0] < known[0] - step or times[-1] > known[-1] + step:
             raise ValueError(
                 f"The observations run from {observed.index[0]} to {observed.index[-1]}, but the inputs only "

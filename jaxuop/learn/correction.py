@@ -3,7 +3,6 @@
 import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from numbers import Integral
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -16,6 +15,7 @@ from ..report.scores import scores
 from ..solve.integrate import SimulationError
 from ..solve.run import Run
 from .baselines import LSTM
+from .features import require_count
 
 _STRAY_RUNS = 8
 
@@ -50,8 +50,7 @@ class Correction:
     calibrated: Fit | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
-        if not isinstance(self.networks, Integral) or self.networks < 1:
-            raise ValueError(f"networks is {self.networks!r}. Give a whole number of at least 1.")
+        require_count("networks", self.networks, 1)
 
     def fit(self, calibrated: Fit, inputs: pd.DataFrame) -> Self:
         """Train on the readings of the fit's first experiment.

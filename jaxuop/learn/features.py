@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Self
+from numbers import Integral
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -68,18 +69,24 @@ def require_time_order(frame: pd.DataFrame) -> None:
         )
 
 
-def lags(frame: pd.DataFrame, steps: Iterable[int] = (1,)) -> pd.DataFrame:
+def require_count(name: str, value: Any, low: int, high: float = np.inf) -> None:
+    """Refuse a setting that is not a whole number in its range."""
+    if not isinstance(value, Integral) or not low <= int(value) <= high:
+        allowed = f"from {low} to {high}" if high < np.inf else f"of at least {low}"
+        raise ValueError(f"{name} is {value!r}. Give a whole number {allowed}.")
+
+
+def usual_step(times: pd.Index | np.ndarray) -> Any:
+    """The median time between rows that are in order, as a Timedelta or a number like their times."""
+    step = pd.Index(times).unique().to_series().diff().median()
+    if times.dtype.kind in "mM":
+        return pd.Timedelta(days=1) if pd.isna(step) else pd.Timedelta(step)
+    return 1.0 if pd.isna(step) else float(step)
+
+
+def lags(frame: pd.DataFrame, step: int = 1) -> pd.DataFrame:
     """Each column as last measured at least `step` rows earlier, labelled `name (t-step)`."""
-    known = frame.ffill()
-    return pd.concat([known.shift(step).add_suffix(f" (t-{step})") for step in steps], axis=1)
-
-
-def changes(frame: pd.DataFrame, step: int = 1) -> pd.DataFrame:
-    """Each column's latest value less the one `step` rows earlier, labelled `name (change)`.
-
-    For a target, whose present value is unknown, pass its `lags`.
-    """
-    return frame.ffill().diff(step).add_suffix(" (change)" if step == 1 else f" (change over {step})")
+    return frame.ffill().shift(step).add_suffix(f" (t-{step})")
 
 
 def varying(frame: pd.DataFrame) -> list[str]:

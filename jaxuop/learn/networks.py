@@ -9,6 +9,7 @@ import itertools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -17,7 +18,7 @@ from jaxtyping import Array, Float
 
 from ..solve.compiled import chunks, program
 from .flax_nnx import nnx
-from .recurrence import ELMAN, LSTM, recur
+from .recurrence import ELMAN, LSTM, Rule, Steps, recur
 
 Windows = Float[Array | np.ndarray, "batch length inputs"]
 Outputs = Float[Array, "batch outputs"]
@@ -64,25 +65,29 @@ class Dense(nnx.Module):
 
 
 class Cell(nnx.Module):
-    """The weights of a recurrent layer, which drive all of its gates in one matrix product."""
+    """A recurrent layer, whose gates are all driven by one matrix product."""
 
-    def __init__(self, inputs: int, width: int, gates: int, rngs: nnx.Rngs) -> None:
-        self.mix = nnx.Linear(inputs + width, gates * width, rngs=rngs)
+    def __init__(self, rule: Rule, inputs: int, width: int, rngs: nnx.Rngs) -> None:
+        self.rule, self.mix = rule, nnx.Linear(inputs + width, rule.gates * width, rngs=rngs)
+
+    def __call__(self, rows: Steps) -> Any:
+        assert self.mix.bias is not None
+        return recur(self.rule, self.mix.kernel[...], self.mix.bias[...], rows)
 
 
 class Recurrent(nnx.Module):
     """Stacked recurrent layers, many to one."""
 
     def __init__(self, size: Architecture, rngs: nnx.Rngs) -> None:
-        self.rule = LSTM if size.kind == "lstm" else ELMAN
+        rule = LSTM if size.kind == "lstm" else ELMAN
         inputs = [size.inputs, *[size.width] * (size.depth - 1)]
-        self.cells = nnx.List([Cell(count, size.width, self.rule.gates, rngs) for count in inputs])
+        self.cells = nnx.List([Cell(rule, count, size.width, rngs) for count in inputs])
         self.head = nnx.Linear(size.width, size.outputs, rngs=rngs)
 
     def __call__(self, windows: Windows) -> Outputs:
         rows = jnp.swapaxes(windows, 0, 1)
         for cell in self.cells:
-            rows = recur(self.rule, cell.mix.kernel[...], cell.mix.bias[...], rows)
+            rows = cell(rows)
         return self.head(rows[-1])
 
 

@@ -21,12 +21,12 @@ _ALIGNMENT = 64
 class Shelf(NamedTuple):
     """Rows in single precision, at the start of arrays of zeros whose length does not depend on theirs.
 
-    Compiled code reads only as far as `count`. The rest costs a CPU neither time nor memory, since the system
+    Compiled code reads only the `filled` rows. The rest cost a CPU neither time nor memory, since the system
     supplies a page only once it is touched.
     """
 
     rows: PyTree
-    count: Int[Array, ""]
+    filled: Int[Array, ""] | np.int32
 
     @classmethod
     def of(cls, rows: PyTree) -> Self:
@@ -54,7 +54,7 @@ class Shelf(NamedTuple):
         def add(number: Array, so_far: PyTree) -> PyTree:
             return jax.tree.map(jnp.add, so_far, part(number))
 
-        blocks = jax.lax.div(self.count + (block - 1), np.int32(block))
+        blocks = jax.lax.div(self.filled + (block - 1), np.int32(block))
         return jax.lax.fori_loop(0, blocks, add, jax.tree.map(jnp.zeros_like, jax.eval_shape(part, 0)))
 
 

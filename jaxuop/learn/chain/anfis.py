@@ -11,9 +11,10 @@ from jaxtyping import Array, Bool, Float
 
 from ...data.names import suggest
 from ...solve.compiled import program, room_for
+from ..features import require_count
 from ..shelf import Shelf, widened
 from . import evidence, selection
-from .regressors import StandardisedRegressor, require_count
+from .regressors import StandardisedRegressor
 from .selection import Inputs, Target
 
 Either = Array | np.ndarray

@@ -56,7 +56,7 @@ def train(
         shelf: The rows.
         steps: The most Levenberg-Marquardt steps.
     """
-    identity, rows = jnp.eye(len(start), dtype=start.dtype), shelf.count.astype(start.dtype)
+    identity, rows = jnp.eye(len(start), dtype=start.dtype), jnp.asarray(shelf.filled, start.dtype)
     members = jax.nn.one_hot(groups, len(penalties), dtype=start.dtype)
 
     def evaluate(weights: Weights) -> Quadratic:

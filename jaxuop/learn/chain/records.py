@@ -169,4 +169,4 @@ def known_before(
 
 
 def _running_mean(values: np.ndarray, count: int) -> np.ndarray:
-    return pd.DataFrame(values).rolling(count, 1).mean().to_numpy().reshape(values.shape)
+    return np.asarray(pd.DataFrame(values).rolling(count, 1).mean()).reshape(values.shape)

@@ -1,7 +1,6 @@
 """The Bayesian-regularised network and the tuned support vector machine, as scikit-learn regressors."""
 
 import abc
-from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
@@ -17,18 +16,12 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ...solve.cores import serial_algebra
 from .. import validation
+from ..features import require_count
 from . import perceptrons, selection
 from .selection import Inputs, Target
 
 Seed = int | np.random.RandomState | None
 _MIN_ROWS = 5
-
-
-def require_count(name: str, value: Any, low: int, high: float = np.inf) -> None:
-    """Refuse a setting that is not a whole number in its range."""
-    if not isinstance(value, Integral) or not low <= int(value) <= high:
-        allowed = f"from {low} to {high}" if high < np.inf else f"of at least {low}"
-        raise ValueError(f"{name} is {value!r}. Give a whole number {allowed}.")
 
 
 class StandardisedRegressor(RegressorMixin, BaseEstimator, abc.ABC):

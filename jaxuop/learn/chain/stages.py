@@ -106,7 +106,7 @@ class Chain:
 
         times = clock(table.index)[1]
         scales = {name: Scale.fit(table[name].to_numpy()) for name in self.outputs}
-        self._through_stages(table, times / _usual_step(times), train, scales)
+        self._through_stages(table, times / features.usual_step(times), train, scales)
         self.forecasters, self.records = forecasters, table
         self.units = {name: split_label(label)[1] for name, label in labels.items()}
         self.unnamed = [str(label) for label in frame.columns if str(label) not in labels.values()]
@@ -236,7 +236,7 @@ class Chain:
             return table.reset_index(drop=True), np.arange(len(table), dtype=float), rows
         if times[0] > trained[-1]:
             table, times, rows = pd.concat([self.records, table]), np.r_[trained, times], rows + len(trained)
-        return table.reset_index(drop=True), times / _usual_step(trained), rows
+        return table.reset_index(drop=True), times / features.usual_step(trained), rows
 
     def forecast(
         self,
@@ -314,8 +314,3 @@ def _in_time_order(table: pd.DataFrame) -> tuple[pd.DataFrame, np.ndarray]:
             "time. Put several reactors one after another, with pandas.concat(..., ignore_index=True)."
         )
     return table.iloc[order], np.argsort(order)
-
-
-def _usual_step(times: Values) -> float:
-    gaps = np.diff(np.unique(times))
-    return float(np.median(gaps)) if len(gaps) else 1.0

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from ..features import require_count
 from .records import MEMORY, Known, Values
-from .regressors import require_count
 
 if TYPE_CHECKING:
     from .stages import Chain

@@ -11,7 +11,7 @@ import pandas as pd
 from jaxtyping import Int
 
 from ...data.names import match
-from ..features import changes, columns, lags, require_time_order
+from ..features import columns, lags, require_time_order, usual_step
 from ..validation import Table
 
 # A longer gap is shortened to this many empty rows, by when every feature has forgotten what came before.
@@ -71,7 +71,7 @@ class Layout:
             if past[name].isna().to_numpy().all():
                 raise ValueError(f"Column {label!r} has no values. Leave it out.")
         step = usual_step(past.index)
-        every = {name: round(usual_step(past[name].dropna().index) / step) for name in sensors}  # pyright: ignore
+        every = {name: round(usual_step(past[name].dropna().index) / step) for name in sensors}
         holds = {name: rows - 1 for name, rows in every.items() if rows > 1}
         return cls(dict(zip(names, found, strict=True)), step, past, holds)
 
@@ -94,7 +94,7 @@ class Layout:
             raise ValueError("The table has no rows.")
         step = usual_step(table.index)
         if _clock_kind(table.index) == _clock_kind(self.past.index):
-            if len(table) > 1 and step < self.step / 1.5:  # pyright: ignore
+            if len(table) > 1 and step < self.step / 1.5:
                 raise ValueError(
                     f"These rows are {step} apart, and those fitted were {self.step}. Resample them."
                 )
@@ -117,14 +117,6 @@ def _clock_kind(index: pd.Index) -> tuple[bool, bool, bool]:
     return index.dtype.kind == "M", index.dtype.kind == "m", getattr(index, "tz", None) is None
 
 
-def usual_step(index: pd.Index) -> pd.Timedelta | float:
-    """The median time between rows."""
-    step = index.unique().to_series().diff().median()
-    if index.dtype.kind in "mM":
-        return _DAY if pd.isna(step) else pd.Timedelta(step)
-    return 1.0 if pd.isna(step) else float(step)
-
-
 def fresh(readings: pd.DataFrame) -> pd.DataFrame:
     """Without the repeats, in columns that mostly hold one grab sample until the next."""
     repeated = readings == readings.ffill().shift()
@@ -138,7 +130,7 @@ def history(table: pd.DataFrame) -> pd.DataFrame:
         (latest - table.ewm(halflife=rows).mean()).add_suffix(f" (over its {rows}-row mean)")
         for rows in _HALF_LIVES
     ]
-    return pd.concat([table, changes(table), *trends], axis=1)
+    return pd.concat([table, latest.diff().add_suffix(" (change)"), *trends], axis=1)
 
 
 def feedforward(
@@ -150,7 +142,7 @@ def feedforward(
 ) -> pd.DataFrame:
     """Features of `present` columns up to each row, and of `earlier` ones up to `horizon` rows before."""
     table = records.table
-    known = pd.concat([table[list(present)], lags(table[list(earlier)], [horizon])], axis=1)
+    known = pd.concat([table[list(present)], lags(table[list(earlier)], horizon)], axis=1)
     return pd.concat([history(known), *_daily(records, target, horizon)], axis=1)
 
 

@@ -7,14 +7,14 @@ import math
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from numbers import Integral, Real
+from numbers import Real
 from os import PathLike
 from typing import TYPE_CHECKING, Literal, Self
 
 import numpy as np
 import pandas as pd
 
-from ..features import columns, varying
+from ..features import columns, require_count, varying
 from .advisor import Advisor
 from .calibration import FEWEST_ROWS, fit_advisor
 from .delay import estimate_delay
@@ -86,8 +86,8 @@ class Dosing:
             if not isinstance(limit, Real) or not 0 < float(limit) < math.inf:
                 raise ValueError(f"The limit of {name!r} is {limit!r}. Give a positive number.")
         for name, rows, least in (("delay", self.delay, 0), ("horizon", self.horizon, 1)):
-            if rows is not None and not (isinstance(rows, Integral) and rows >= least):
-                raise ValueError(f"{name} is {rows!r}. Give a whole number of rows, at least {least}.")
+            if rows is not None:
+                require_count(f"{name}, in rows,", rows, least)
         if not 0.5 <= self.compliance < 1:
             raise ValueError(
                 f"compliance is {self.compliance!r}. Give a share from 0.5 to under 1, such as 0.95."
