@@ -126,6 +126,17 @@ def test_derivatives_equal_the_closed_form_in_both_modes_and_batches():
     assert jax.grad(lambda k: uop.steady_state(decay_tank(k), LOAD)["Y"])(2.0) == pytest.approx(-80 / 36)
 
 
+def test_a_gradient_goes_back_through_checkpoints_and_is_nan_past_the_last():
+    """At such a rate of decay a day takes 50,000 steps, which is over three tapes."""
+
+    def total(k):
+        return uop.simulate(decay_tank(k), LOAD, EMPTY, np.linspace(0, 1, 201))["Y"].sum()
+
+    slope = jax.jit(jax.grad(total))
+    assert slope(2e5) == pytest.approx(float(jax.jit(jax.jacfwd(total))(2e5)), rel=1e-8, abs=0)
+    assert np.isnan(slope(2e7))
+
+
 def test_gradients_are_finite_from_a_start_without_sludge():
     def substrate(k_h):
         start = SEWAGE | {"X_S": 0.0, "X_BH": 0.0}

@@ -1,47 +1,63 @@
-"""An integration that every JAX transformation accepts.
+"""An integration and its readings, for every JAX transformation.
 
-JAX cannot reverse a loop of unknown length, and a custom rule serves one mode only. So the derivative of an
-integration is a linear operation that knows its own transpose: tangents run forwards through the steps,
-and cotangents backwards through the same steps.
+Tangents run forwards through the steps, and cotangents backwards through the same steps.
 """
 
 import functools
-from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
-import jax.core
-import jax.extend.core
 import jax.numpy as jnp
-from jax.interpreters import ad, batching, mlir
-from jaxtyping import Array, Float
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from ..data.signals import Pieces
 from ..physics.model import State
-from .compiled import fused, row, with_row
+from .compiled import each_row, fused, row, with_row
+from .linear import differentiable
 from .march import Cursor, Marcher, Status, unfinished
-from .system import Values
+from .system import System, Values
 
 States = Float[Array, "pieces states"]
+Point = tuple[Values, State, Pieces, State]
+"""A model's numbers, the scales of its states, its inputs and its start."""
 
-# The backward sweep keeps a cursor every so many steps, and repeats the steps between two of them.
-_STRIDE = 512
-_CHECKPOINTS = 2048
+_TAPED_NUMBERS, _LONGEST_STRETCH, _MOST_STEPS = 2**20, 2**14, 2**20
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
 def trajectory(marcher: Marcher, values: Values, scales: State, pieces: Pieces, start: State) -> States:
     """The state at the end of each piece, or NaN throughout if the integration fails."""
-    return _call(fused(functools.partial(_forward, marcher)), None, (values, scales, pieces, start), ())
+    forward, backward = functools.partial(_forward, marcher), functools.partial(_backward, marcher)
+    push = fused(lambda *point: jax.jvp(forward, *point)[1])
+    shape = len(pieces.length), len(start)
+    return differentiable(fused(forward), push, backward, shape, values, scales, pieces, start)
 
 
-@trajectory.defjvp
-def _trajectory_jvp(marcher: Marcher, primals: tuple, tangents: tuple) -> tuple[States, States]:
-    def push(*arguments: Any) -> States:
-        return jax.jvp(functools.partial(_forward, marcher), arguments[:4], arguments[4:])[1]
+def traced_readings(
+    system: System, names: tuple[str, ...], values: Values, states: States, inputs: Any
+) -> Float[Array, "pieces names"]:
+    """What the named sensors read at each row of `states` and `inputs`."""
 
-    pull = functools.partial(_backward, marcher)
-    return trajectory(marcher, *primals), _call(fused(push), fused(pull), primals, tuple(tangents))
+    def read(state: State, now: Array, values: Values) -> Array:
+        return system.measure(system.model(values), state, now, names)
+
+    def run(states: States, inputs: Array, values: Values) -> Array:
+        return each_row(read, len(states), (states, inputs), values)
+
+    def push(point: tuple, way: tuple) -> Array:
+        def along(here: tuple, way: tuple, values: Values, of_values: Values) -> Array:
+            return jax.jvp(read, (*here, values), (*way, of_values))[1]
+
+        return each_row(along, len(states), (point[:2], way[:2]), point[2], way[2])
+
+    def pull(point: tuple, seeds: Array, _: Any) -> tuple:
+        def back(here: tuple, seed: Array, values: Values) -> tuple:
+            return jax.vjp(read, *here, values)[1](seed)
+
+        *of_rows, of_values = each_row(back, len(states), (point[:2], seeds), point[2])
+        return *of_rows, of_values.sum(axis=0)
+
+    return differentiable(run, push, pull, (len(states), len(names)), states, inputs, values)
 
 
 def _forward(marcher: Marcher, values: Values, scales: State, pieces: Pieces, start: State) -> States:
@@ -49,120 +65,95 @@ def _forward(marcher: Marcher, values: Values, scales: State, pieces: Pieces, st
         cursor, states = marcher.run(values, scales, pieces, len(pieces.length), Cursor.at(start))
     else:
         cursor, states = marcher.run_in_step(values, scales, pieces, Cursor.at(start))
-    return states * jnp.where(cursor.status == Status.OK.value, 1.0, jnp.nan)
+    return _if_sound(cursor, states)
 
 
-def _backward(
-    marcher: Marcher, values: Values, scales: State, pieces: Pieces, start: State, seeds: States
-) -> tuple:
-    """The cotangents of all four arguments of `_forward`."""
+class _Tape(NamedTuple):
+    """A stretch of steps."""
+
+    cursors: Cursor
+    """The one before each step."""
+    taken: Int[Array, ""]
+    last: Cursor
+
+
+class _Sweep(NamedTuple):
+    """Goes stretch by stretch to the end of an integration, and then back from checkpoints."""
+
+    checkpoints: Cursor
+    place: Int[Array, ""] | int
+    onward: Bool[Array, ""] | bool
+
+
+def _backward(marcher: Marcher, point: Point, seeds: States, wanted: list[bool]) -> Point:
+    """The cotangents of the arguments of `_forward`."""
+    _, _, pieces, start = point
+    stretch = int(np.clip(_TAPED_NUMBERS // len(start), 512, _LONGEST_STRETCH))
+    room = (_MOST_STEPS + 32 * len(pieces.length)) // stretch + 2
+
+    # Two kernels compile far sooner than one of twice the size.
+    def body(carry: tuple[_Sweep, Point]) -> tuple[_Sweep, Point]:
+        sweep, tape = fused(functools.partial(_record, marcher, stretch))(point, carry[0])
+        return sweep, fused(functools.partial(_undo, marcher, wanted[2]))(point, seeds, tape, carry[1])
+
+    first = _Sweep(_repeated(Cursor.at(start), room), 0, True), jax.tree.map(jnp.zeros_like, point)
+    return jax.lax.while_loop(lambda carry: carry[0].place >= 0, body, first)[1]
+
+
+def _record(marcher: Marcher, stretch: int, point: Point, sweep: _Sweep) -> tuple[_Sweep, _Tape]:
+    """Take the steps of the sweep's next stretch. On its way out it leaves none to undo."""
+    values, scales, pieces, _ = point
+    (arrays, build), count = marcher.prepare(values), len(pieces.length)
+
+    def step(tape: _Tape) -> _Tape:
+        moved, good = marcher.advance(build(arrays), scales, pieces, tape.last)
+        return _Tape(with_row(tape.cursors, tape.taken, tape.last), tape.taken + good, moved)
+
+    first = row(sweep.checkpoints, sweep.place)
+    blank = _Tape(_repeated(jax.tree.map(jnp.zeros_like, first), stretch), jnp.int32(0), first)
+    cursors, taken, last = jax.lax.while_loop(
+        lambda tape: unfinished(tape.last, count) & (tape.taken < stretch), step, blank
+    )
+    onward = sweep.onward & unfinished(last, count) & (sweep.place + 2 < len(sweep.checkpoints.piece))
+    # Where it turns back short of the end, the integration has failed or taken too many steps.
+    status = jnp.where(sweep.onward & ~onward & (last.piece < count), Status.DIVERGED.value, last.status)
+    moved = _Sweep(with_row(sweep.checkpoints, sweep.place + 1, last), sweep.place + 2 * onward - 1, onward)
+    return moved, _Tape(cursors, taken * ~onward, last._replace(status=status))
+
+
+def _undo(
+    marcher: Marcher, by_pieces: bool, point: Point, seeds: States, tape: _Tape, totals: Point
+) -> Point:
+    """Carry the cotangents back over the steps on a tape."""
+    values, scales, pieces, _ = point
     arrays, pull_values, build = jax.vjp(marcher.prepare, values, has_aux=True)
-    model, count = build(arrays), len(pieces.length)
-    capacity = _CHECKPOINTS + count // 16
 
-    def blank(size: int) -> Cursor:
-        return jax.tree.map(lambda leaf: jnp.zeros((size, *leaf.shape), leaf.dtype), Cursor.at(start))
+    def body(back: Any, carry: tuple) -> tuple:
+        later, of_arrays, of_pieces, of_state = carry
+        cursor = row(tape.cursors, tape.taken - 1 - back)
+        piece = row(pieces, cursor.piece)
 
-    def record(cursor: Cursor, tape: Cursor, stride: int) -> tuple[Cursor, Cursor, Any]:
-        """Step on until the tape is full, keeping the cursor before every `stride`-th accepted step."""
-
-        def body(carry: tuple) -> tuple:
-            cursor, tape, taken = carry
-            tape = with_row(tape, (taken + stride - 1) // stride, cursor)
-            cursor, good = marcher.advance(model, scales, pieces, cursor)
-            return cursor, tape, taken + good
-
-        def more(carry: tuple) -> Any:
-            return unfinished(carry[0], count) & (carry[2] < (len(tape.piece) - 1) * stride)
-
-        return jax.lax.while_loop(more, body, (cursor, tape, 0))
-
-    def undo(cursor: Cursor, ended: Any, totals: tuple) -> tuple:
-        of_arrays, of_pieces, of_state = totals
-
-        def step(arrays: Any, piece: Pieces, state: State) -> State:
+        def step(arrays: Any, state: State, piece: Pieces = piece) -> State:
             return marcher.step(build(arrays), scales, piece, cursor._replace(state=state))[0]
 
-        pull = jax.vjp(step, arrays, row(pieces, cursor.piece), cursor.state)[1]
-        more_arrays, more_piece, of_state = pull(of_state + ended * row(seeds, cursor.piece))
-        of_piece = jax.tree.map(jnp.add, row(of_pieces, cursor.piece), more_piece)
-        of_arrays = jax.tree.map(jnp.add, of_arrays, more_arrays)
-        return of_arrays, with_row(of_pieces, cursor.piece, of_piece), of_state
+        pull = jax.vjp(step, arrays, cursor.state, *[piece] * by_pieces)[1]
+        more, of_state, *of_piece = pull(of_state + (cursor.piece != later) * row(seeds, cursor.piece))
+        if by_pieces:
+            of_pieces = with_row(of_pieces, cursor.piece, _added(row(of_pieces, cursor.piece), *of_piece))
+        return cursor.piece, _added(of_arrays, more), of_pieces, of_state
 
-    def undo_stretch(remaining: Any, carry: tuple) -> tuple:
-        _, tape, taken = record(row(checkpoints, stretches - 1 - remaining), carry[0], 1)
-
-        def body(back: Any, carry: tuple) -> tuple:
-            cursor = row(tape, taken - 1 - back)
-            return cursor.piece, undo(cursor, cursor.piece != carry[0], carry[1])
-
-        return tape, jax.lax.fori_loop(0, taken, body, carry[1])
-
-    last, checkpoints, steps = record(Cursor.at(start), blank(capacity + 1), _STRIDE)
-    stretches = (steps + _STRIDE - 1) // _STRIDE
-    first = (blank(_STRIDE + 1), (last.piece, jax.tree.map(jnp.zeros_like, (arrays, pieces, start))))
-    of_arrays, of_pieces, of_start = jax.lax.fori_loop(0, stretches, undo_stretch, first)[1][1]
-    valid = jnp.where(last.piece == count, 1.0, jnp.nan)
-    cotangents = (*pull_values(of_arrays), jnp.zeros_like(scales), of_pieces, of_start)
-    return jax.tree.map(lambda leaf: leaf * valid, cotangents)
+    first = tape.last.piece, jax.tree.map(jnp.zeros_like, arrays), *totals[2:]
+    _, of_arrays, *others = jax.lax.fori_loop(0, tape.taken, body, first)
+    return _if_sound(tape.last, (totals[0] + pull_values(of_arrays)[0], totals[1], *others))
 
 
-_call_p = jax.extend.core.Primitive("jaxuop_integrate")
-_call_p.multiple_results = True
+def _if_sound(cursor: Cursor, tree: PyTree) -> PyTree:
+    return jax.tree.map(lambda leaf: leaf * jnp.where(cursor.status == Status.OK.value, 1.0, jnp.nan), tree)
 
 
-def _call(function: Callable, transpose: Callable | None, fixed: tuple, linear: tuple) -> Any:
-    """Call `function(*fixed, *linear)`, which gives one array. `transpose(*fixed, seed)` reverses it."""
-    leaves, tree = jax.tree.flatten((*fixed, *linear))
-    known, fixed_tree = jax.tree.flatten(fixed)
-
-    def forward(*leaves: Any) -> list:
-        return [function(*jax.tree.unflatten(tree, leaves))]
-
-    def backward(*leaves: Any) -> list:
-        assert transpose is not None
-        return jax.tree.leaves(transpose(*jax.tree.unflatten(fixed_tree, leaves[:-1]), leaves[-1]))
-
-    return _call_p.bind(*leaves, forward=forward, backward=backward, fixed=len(known))[0]
+def _repeated(cursor: Cursor, count: int) -> Cursor:
+    return jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (count, *leaf.shape)), cursor)
 
 
-def _run(*arguments: Any, forward: Callable, **_: Any) -> list:
-    return forward(*arguments)
-
-
-def _shapes(*arguments: Any, forward: Callable, **_: Any) -> list:
-    shapes = (jax.ShapeDtypeStruct(argument.shape, argument.dtype) for argument in arguments)
-    return [jax.core.ShapedArray(result.shape, result.dtype) for result in jax.eval_shape(forward, *shapes)]
-
-
-def _transpose(seeds: list, *arguments: Any, forward: Callable, backward: Callable, fixed: int) -> list:
-    seeds = [ad.instantiate_zeros(seed) for seed in seeds]
-    pulled = _call_p.bind(*arguments[:fixed], *seeds, forward=backward, backward=forward, fixed=fixed)
-    wanted = map(ad.is_undefined_primal, arguments[fixed:])
-    return [None] * fixed + [value if want else None for value, want in zip(pulled, wanted, strict=True)]
-
-
-def _batch(arguments: tuple, axes: tuple, *, forward: Callable, backward: Callable, fixed: int) -> tuple:
-    size = next(array.shape[axis] for array, axis in zip(arguments, axes, strict=True) if axis is not None)
-    stacked = [batching.bdim_at_front(array, axis, size) for array, axis in zip(arguments, axes, strict=True)]
-
-    def each(function: Callable) -> Callable:
-        # On a CPU, members in turn keep the fused loop, and none waits for the slowest one's steps.
-        if jax.default_backend() == "cpu":
-            return lambda *arrays: jax.lax.map(lambda member: function(*member), arrays)
-        return jax.vmap(function)
-
-    results = _call_p.bind(*stacked, forward=each(forward), backward=each(backward), fixed=fixed)
-    return results, [0] * len(results)
-
-
-def _second_derivative(*_: Any, **__: Any) -> None:
-    raise NotImplementedError("A simulation has first derivatives only.")
-
-
-_call_p.def_impl(_run)
-_call_p.def_abstract_eval(_shapes)
-mlir.register_lowering(_call_p, mlir.lower_fun(_run, multiple_results=True))
-ad.primitive_transposes[_call_p] = _transpose
-ad.primitive_jvps[_call_p] = _second_derivative
-batching.primitive_batchers[_call_p] = _batch
+def _added(one: PyTree, other: PyTree) -> PyTree:
+    return jax.tree.map(jnp.add, one, other)

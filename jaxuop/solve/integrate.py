@@ -13,8 +13,8 @@ from ..data.signals import Pieces
 from ..physics.bed import Bed
 from ..physics.model import State
 from .choice import over_a_net
-from .compiled import chunk_size, chunks, each_row, fused
-from .derivatives import trajectory
+from .compiled import chunk_size, chunks, each_row, fused, program
+from .derivatives import traced_readings, trajectory
 from .march import Cursor, Marcher, Status
 from .setup import Setup
 from .steppers import Stepper
@@ -75,8 +75,7 @@ def read_chunk(
     return each_row(read, count, (states, inputs), values)
 
 
-# Not a `program`: this loop does gain from full optimisation, by about a fifth.
-@functools.partial(jax.jit, static_argnums=(0, 1))
+@program(static=2)
 def _chunk(
     marcher: Marcher,
     names: tuple[str, ...],
@@ -102,7 +101,7 @@ def traced_rows(
 ) -> tuple[Float[Array, "rows states"], Float[Array, "rows names"], Any]:
     """The states and the named sensors at the ends of some pieces, and whether the integration succeeded."""
     states = trajectory(marcher, values, scales, pieces, start)
-    readings = read_sensors(marcher.system, names, values, states[rows], pieces.final[rows])
+    readings = traced_readings(marcher.system, names, values, states[rows], pieces.final[rows])
     return states[rows], readings, jnp.isfinite(states[-1]).all()
 
 

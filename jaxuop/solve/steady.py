@@ -12,7 +12,7 @@ from jaxtyping import Array, Bool, Float, Int
 from ..physics.model import State
 from ..physics.parameters import Scalar
 from ..physics.stored import joined
-from .compiled import fused, is_traced, largest, program
+from .compiled import fused, is_traced, largest, program, with_row
 from .system import InputVector, System, Values
 
 Columns = Float[Array, "columns states"]
@@ -32,38 +32,35 @@ class _Search(NamedTuple):
 
 def settle(system: System, values: Values, inputs: InputVector) -> State:
     """The steady state under constant inputs, or NaN if the model settles to none."""
-    return (_traced if is_traced((values, inputs)) else _plain)(system, values, inputs)
+    return (_root if is_traced((values, inputs)) else _plain)(system, values, inputs)
 
 
 @program(static=1)
 def _plain(system: System, values: Values, inputs: InputVector) -> State:
-    return _search(system, values, inputs)
-
-
-@functools.partial(jax.jit, static_argnums=0)
-def _traced(system: System, values: Values, inputs: InputVector) -> State:
-    return _root(system, values, inputs)
+    return _search(system, values, inputs, with_causes=False)[0]
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+@functools.partial(jax.jit, static_argnums=0)
 def _root(system: System, values: Values, inputs: InputVector) -> State:
-    return _in_turn(functools.partial(_search, system))(values, inputs)
+    return _in_turn(lambda *causes: _search(system, *causes, with_causes=False)[0])(values, inputs)
 
 
 @_root.defjvp
 def _root_jvp(system: System, primals: tuple, tangents: tuple) -> tuple[State, State]:
-    def with_responses(values: Values, inputs: InputVector) -> tuple[State, Float[Array, "states causes"]]:
-        size = len(state := _search(system, values, inputs))
-
-        def rate(point: Array) -> State:
-            state, numbers, load = jnp.split(point, [size, size + len(values)])
-            return calm_rate(system, numbers, load)(state)
-
-        columns = fused(lambda *parts: _linearised(rate, jnp.concatenate(parts))[1])(state, values, inputs)
-        return state, -jnp.linalg.solve(columns[:size].T, columns[size:].T)
-
-    state, responses = _in_turn(with_responses)(*primals)
+    state, responses = _with_responses(system, *primals)
     return state, responses @ jnp.concatenate(tangents)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _with_responses(system: System, *causes: Array) -> tuple[State, Float[Array, "states causes"]]:
+    def find(*causes: Array) -> tuple[State, Array]:
+        state, columns = _search(system, *causes, with_causes=True)
+        return state, -jnp.linalg.solve(columns[: len(state)].T, columns[len(state) :].T) + 0 * state[
+            0
+        ]  # NaN, if it is
+
+    return _in_turn(find)(*causes)
 
 
 def _in_turn(function: Callable) -> Callable:
@@ -77,24 +74,41 @@ def calm_rate(system: System, values: Values, inputs: InputVector) -> Callable[[
     return functools.partial(model.with_core(model.core.calmed()).rate, inputs=system.named(inputs))
 
 
-def _linearised(function: Callable[[Array], State], point: Array) -> tuple[State, Columns]:
-    value, push = jax.linearize(function, point)
-    ways = jnp.eye(len(point))
-    return value, jax.lax.map(push, ways) if jax.default_backend() == "cpu" else jax.vmap(push)(ways)
+def _linearised(function: Callable[..., State], point: tuple, count: Any) -> tuple[State, Columns]:
+    """The value, and the derivatives by at least the first `count` numbers of the arguments."""
+    value, push = jax.linearize(function, *point)
+    ends = np.cumsum([len(part) for part in point])
+
+    def column(place: Any) -> State:
+        return push(*jnp.split(1.0 * (np.arange(ends[-1]) == place), ends[:-1]))
+
+    if jax.default_backend() != "cpu":
+        return value, jax.vmap(column)(np.arange(ends[-1]))
+    blank = jnp.zeros((ends[-1], len(value)))
+    return value, jax.lax.fori_loop(0, count, lambda at, found: with_row(found, at, column(at)), blank)
 
 
-def _search(system: System, values: Values, inputs: InputVector) -> State:
+def _search(system: System, values: Values, inputs: InputVector, with_causes: bool) -> tuple[State, Columns]:
+    """The steady state, and the rate's derivatives there: by the state, then by the values and inputs."""
+
     def begin(values: Values, inputs: InputVector) -> tuple[State, State]:
         model, named = system.model(values), system.named(inputs)
         guess = model.guess(named)
         return guess, model.scales(guess, named)
 
-    def equations(values: Values, inputs: InputVector, search: _Search) -> tuple[State, Columns]:
-        """The rate, and the matrix of an implicit step, bordered by that rate as a last column."""
-        slope, columns = _linearised(calm_rate(system, values, inputs), search.state)
-        fastest = jnp.maximum(largest(abs(columns.ravel()[:: len(slope) + 1])), 1e-30)
-        bordered = jnp.pad(joined([columns, slope[None]]), ((0, 0), (0, 1)))
-        return slope, fastest / search.length * jnp.eye(len(bordered)) - bordered
+    def equations(values: Values, inputs: InputVector, search: _Search) -> tuple[State, Columns, Columns]:
+        """The rate, its derivatives, and the matrix of an implicit step, bordered by the rate."""
+
+        def rate(state: State, values: Values = values, inputs: InputVector = inputs) -> State:
+            return calm_rate(system, values, inputs)(state)
+
+        point = (search.state, values, inputs) if with_causes else (search.state,)
+        # Only a step of Newton's method can be the last, and need the derivatives by the causes.
+        count = jnp.where(search.length > _NEWTON_LENGTH, width, size) if with_causes else size
+        slope, columns = _linearised(rate, point, count)
+        fastest = jnp.maximum(largest(abs(columns[:size].ravel()[:: size + 1])), 1e-30)
+        bordered = jnp.pad(joined([columns[:size], slope[None]]), ((0, 0), (0, 1)))
+        return slope, columns, fastest / search.length * jnp.eye(size + 1) - bordered
 
     def judge(search: _Search, slope: State, solved: Array, scales: State) -> _Search:
         change = solved[:-1, 0] / solved[-1, 0]
@@ -105,21 +119,22 @@ def _search(system: System, values: Values, inputs: InputVector) -> State:
         settled = small.all() & (search.length > _NEWTON_LENGTH)
         return _Search(moved, jnp.minimum(search.length * growth, _LONGEST), search.steps + 1, settled)
 
-    def advance(search: _Search) -> _Search:
-        slope, columns = fused(equations)(values, inputs, search)
+    def advance(carry: tuple[_Search, Columns]) -> tuple[_Search, Columns]:
+        slope, columns, matrix = fused(equations)(values, inputs, search := carry[0])
         # Elimination takes the last column along, which saves compiling a permutation and a second solve.
-        last = np.eye(len(columns), 1, 1 - len(columns), slope.dtype)
-        solved = jax.lax.linalg.triangular_solve(jax.lax.linalg.lu(columns.T)[0], last, left_side=True)
-        return fused(judge)(search, slope, solved, scales)
+        last = np.eye(size + 1, 1, -size, slope.dtype)
+        solved = jax.lax.linalg.triangular_solve(jax.lax.linalg.lu(matrix.T)[0], last, left_side=True)
+        return fused(judge)(search, slope, solved, scales), columns
 
-    def searching(search: _Search) -> Any:
-        return ~search.settled & (search.steps < _MAX_STEPS)
+    def searching(carry: tuple[_Search, Columns]) -> Any:
+        return ~carry[0].settled & (carry[0].steps < _MAX_STEPS)
 
     guess, scales = fused(begin)(values, inputs)
+    size, width = len(guess), len(guess) + with_causes * (len(values) + len(inputs))
     first = _Search(guess, jnp.asarray(_FIRST_LENGTH, guess.dtype), jnp.int32(0), False)
-    state, *_, settled = jax.lax.while_loop(searching, advance, first)
+    (state, *_, settled), columns = jax.lax.while_loop(searching, advance, (first, jnp.zeros((width, size))))
     # What has washed out is gone, so that the parameters of its growth are seen to have no effect.
-    return jnp.where(settled, jnp.where(abs(state) < 1e-20 * scales, 0, state), jnp.nan)
+    return jnp.where(settled, jnp.where(abs(state) < 1e-20 * scales, 0, state), jnp.nan), columns
 
 
 def _limited(

@@ -22,7 +22,9 @@ class Field(NamedTuple):
     scales: State
 
     def __call__(self, elapsed: Scalar, state: State) -> State:
-        return self.model.rate(state, self.inputs(elapsed))
+        # A reverse gradient then works the rate out again, which is quicker than keeping all its terms.
+        rate = jax.checkpoint(lambda t, state: self.model.rate(state, self.inputs(t)), prevent_cse=False)
+        return rate(elapsed, state)
 
 
 @dataclasses.dataclass(frozen=True)

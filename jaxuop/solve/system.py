@@ -46,14 +46,17 @@ class System:
 
     def model(self, values: Values) -> Model:
         """The model with these numbers."""
-        leaves, first = [], 0
-        for leaf in self.leaves:
-            if isinstance(leaf, _Slot):
-                size = math.prod(leaf.shape)
-                leaf = values[first : first + size].reshape(leaf.shape) if leaf.shape else values[first]
-                first += size
-            leaves.append(leaf)
-        return jax.tree.unflatten(self.tree, leaves)
+        shapes = [leaf.shape for leaf in self.leaves if isinstance(leaf, _Slot)]
+        xp: Any = np if isinstance(values, np.ndarray) else jnp
+        # Taken apart at once, which traces sooner, and lets a gradient be put together at once.
+        if any(shapes):
+            parts = xp.split(values, np.cumsum([math.prod(shape) for shape in shapes])[:-1])
+            numbers = (part.reshape(shape)[()] for part, shape in zip(parts, shapes, strict=True))
+        else:
+            numbers = iter(values if xp is np else jnp.unstack(values))
+        return self.tree.unflatten(
+            [next(numbers) if isinstance(leaf, _Slot) else leaf for leaf in self.leaves]
+        )
 
     def named(self, inputs: InputVector) -> Inputs:
         """The inputs by name."""

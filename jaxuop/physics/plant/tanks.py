@@ -25,11 +25,17 @@ class Bank(eqx.Module):
     @classmethod
     def of(cls, tanks: Mapping[str, Tank], names: Sequence[str]) -> "Bank":
         """Stack the named tanks."""
+        members = [tanks[name] for name in names]
+        # A model's numbers come as one vector. In this order XLA sees that the table is a slice of it.
+        numbers = [leaf for leaf in jax.tree.leaves(members) if _is_number(leaf)]
+        columns = iter(jnp.unstack(jnp.stack(numbers).reshape(len(names), -1), axis=1))
 
         def stack(*leaves: Any) -> Any:
+            if _is_number(leaves[0]):
+                return next(columns)
             return jnp.stack(leaves) if _is_numeric(leaves[0]) else leaves[0]
 
-        return cls(jax.tree.map(stack, *(tanks[name] for name in names)), tuple(names))
+        return cls(jax.tree.map(stack, *members), tuple(names))
 
     def each(self, method: str, contents: Contents, feeds: Contents, flows: Array, settings: Inputs) -> Any:
         """A method of `Tank` that takes a state and inputs, for every tank."""
@@ -55,6 +61,10 @@ def alike(tanks: Mapping[str, Tank]) -> list[list[str]]:
         forms = tuple(getattr(leaf, "shape", ()) if _is_numeric(leaf) else id(leaf) for leaf in leaves)
         groups.setdefault((tree, forms), []).append(name)
     return list(groups.values())
+
+
+def _is_number(leaf: Any) -> bool:
+    return _is_numeric(leaf) and np.ndim(leaf) == 0 and jnp.result_type(leaf).kind == "f"
 
 
 def _is_numeric(leaf: Any) -> bool:
