@@ -57,3 +57,14 @@ def test_replace_copies_and_matches_names_loosely():
 def test_a_mistake_in_a_model_is_named(build, message):
     with pytest.raises(ValueError, match=message):
         build()
+
+
+def test_an_output_that_adds_readings_has_their_unit():
+    rules = {
+        "probe": "S_NH + offset - 0.1",
+        "mixed": "S_NH + S_ALK",
+        "scaled": "1e3 * S_NH",
+        "own [mg/L]": "S_NO",
+    }
+    units = sludge_tank().derive(outputs=rules, offset=0.0).measurables
+    assert [units[name] for name in ("probe", "mixed", "scaled", "own")] == ["g/m3", None, None, "mg/L"]

@@ -151,6 +151,16 @@ def control(sensor="second.S_O", moves="second.kla", **settings):
     return uop.PI(sensor, moves, 2, 25, 0.002, **{"high": 300} | settings)
 
 
+class Pond(uop.Unit):
+    def states(self, kinetics):
+        return dict.fromkeys(kinetics.species)
+
+
+class Weir(uop.Unit):
+    def outflows(self, kinetics, state, feed, drawn):
+        return {"crest": feed.water}
+
+
 @pytest.mark.parametrize(
     ("build", "message"),
     [
@@ -176,6 +186,13 @@ def control(sensor="second.S_O", moves="second.kla", **settings):
         (lambda: small_plant(air=control(moves="second.volume")), "'air' cannot move 'second.volume'"),
         (lambda: small_plant(air=control(), more=control()), "'air' and 'more' both move"),
         (lambda: small_plant(air=control(), second=uop.Tank(growth(), 1, oxygen=2)), "'air' cannot move"),
+        (lambda: small_plant(PIPES + "dose > u > first", dose=uop.Inlet(1), u=Pond()), "'u' has states"),
+        (
+            lambda: uop.steady_state(
+                small_plant(PIPES.replace("> effluent", "> u > effluent"), u=Weir()), FEED
+            ),
+            "'u' gives water",
+        ),
         (lambda: control(low=400), "low=400"),
         (lambda: uop.Settler(100, 4, feed_layer=11), "feed_layer is 11"),
         (lambda: uop.Splitter(1.5), "fraction is 1.5"),

@@ -11,7 +11,7 @@ from jaxtyping import Array
 
 from ..data.names import join_label, split_label, suggest
 from ..data.signals import Input
-from .formula import Formula, evaluate, names_in
+from .formula import Formula, evaluate, is_sum, names_in
 from .model import Inputs, Model, State
 from .parameters import Range, Scalar
 
@@ -20,8 +20,8 @@ class Derived(Model):
     """A model wrapped in formulas. `Model.derive` makes one.
 
     A name in a formula is a parameter, or for an output something that the model measures, or else a
-    column of the inputs. An output's name may carry its unit, as in `"probe [g/m3]"`. An input that the
-    model lacks is a term for later formulas to share.
+    column of the inputs. An output's name may carry its unit, as in `"probe [g/m3]"`; a sum of readings
+    has theirs. An input that the model lacks is a term for later formulas to share.
     """
 
     model: Model
@@ -52,7 +52,7 @@ class Derived(Model):
         self.model = model
         self.coefficients = {name: 1.0 * value for name, value in parameters.items()}
         self.input_formulas = tuple((names.get(name, name), formula) for name, formula in inputs.items())
-        self.output_formulas = tuple((join_label(*split_label(name)), rule) for name, rule in outputs.items())
+        self.output_formulas = tuple((_labelled(name, rule, model), rule) for name, rule in outputs.items())
 
     @property
     def time_unit(self) -> str:  # pyright: ignore[reportIncompatibleVariableOverride]
@@ -140,6 +140,16 @@ class Derived(Model):
 
     def retention_times(self, inputs: Inputs) -> dict[str, float]:
         return self.model.retention_times(self.inner_inputs(inputs))
+
+
+def _labelled(label: str, rule: Formula, model: Model) -> str:
+    """An output's label. A sum of readings of one unit, and of offsets, has that unit by default."""
+    name, unit = split_label(label)
+    if unit is None and is_sum(rule):
+        measurables = model.measurables
+        units = {measurables[read] for read in names_in(rule) if read in measurables}
+        unit = units.pop() if len(units) == 1 else None
+    return join_label(name, unit)
 
 
 def _needs(formulas: Iterable[tuple[str, Formula]]) -> list[str]:

@@ -55,6 +55,14 @@ def names_in(formula: Formula) -> tuple[str, ...]:
     return tuple(needed)
 
 
+def is_sum(formula: Formula) -> bool:
+    """Whether a formula only adds and subtracts."""
+    if callable(formula):
+        return False
+    others = ast.Mult, ast.Div, ast.Pow, ast.Call, ast.Compare
+    return not any(isinstance(node, others) for node in ast.walk(_parse(formula)))
+
+
 def evaluate(formula: Formula, values: Mapping[str, Any]) -> Scalar:
     """Work a formula out."""
     if callable(formula):

@@ -78,6 +78,10 @@ class Plant(Model):
                 raise ValueError(
                     f"{name!r} holds {held!r}, a species that the tanks lack. {suggest(held, species)}"
                 )
+        for name, unit in self.of_kind(Unit).items():
+            lacks = [key for key in ("rate", "guess") if getattr(type(unit), key) is getattr(Unit, key)]
+            if lacks and unit.states(self.kinetics):
+                raise ValueError(f"{name!r} has states, so {type(unit).__name__} must define `{lacks[0]}`.")
         self.layout  # noqa: B018
         self._check_controllers()
 

@@ -14,7 +14,7 @@ from ..parameters import Scalar
 from ..stored import joined, stored
 from ..tank import Tank
 from .layout import INFLUENT
-from .streams import Row, Stream, by_species, gather, mix, solids, spread
+from .streams import Row, Stream, Water, by_species, gather, mix, solids, spread
 from .tanks import Bank
 from .units import Inlet, Pump, Unit
 
@@ -37,12 +37,9 @@ class Instant:
         self.feeds = {name: Stream(self.flows[name], water) for name, water in feeds(plant, inputs).items()}
         self.waters |= {(name, "outlet"): Row.of(feed.water) for name, feed in self.feeds.items()}
         for name in self.layout.passing:
-            self.feeds[name] = feed = Stream(self.flows[name], self._entering(name).value)
+            self.feeds[name] = Stream(self.flows[name], self._entering(name).value)
             if name in plant.units:
-                leaving = plant.units[name].outflows(
-                    self.kinetics, self.parts.get(name), feed, self._drawn(name)
-                )
-                self.waters |= {(name, port): Row.of(water) for port, water in leaving.items()}
+                self.waters |= {(name, port): Row.of(water) for port, water in self._leaving(name).items()}
 
     def rate(self) -> State:
         """The time derivative of the plant's state. It is NaN while a flow is negative."""
@@ -106,6 +103,16 @@ class Instant:
 
     def _drawn(self, name: str) -> Scalar:
         return sum(self.flows[pump] for pump in self.layout.pumps_under(name))
+
+    def _leaving(self, name: str) -> dict[str, Water]:
+        unit = self.plant.units[name]
+        waters = unit.outflows(self.kinetics, self.parts.get(name), self.feeds[name], self._drawn(name))
+        if not waters.keys() >= set(unit.ports):
+            raise ValueError(
+                f"The `outflows` of {name!r} gives water for {list(waters)}, but its ports are "
+                f"{list(unit.ports)}. Give water for each, or set its `ports`."
+            )
+        return waters
 
     def _entering(self, name: str) -> Row:
         pipes = self.layout.into(name)
