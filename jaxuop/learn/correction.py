@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
@@ -12,6 +13,7 @@ from ..infer.forecast import fitted, read_at
 from ..infer.observations import gather, measured_columns
 from ..infer.result import Fit
 from ..report.scores import scores
+from ..solve.cores import available_cores, serial_algebra
 from ..solve.integrate import SimulationError
 from ..solve.run import Run
 from .baselines import LSTM
@@ -69,12 +71,16 @@ class Correction:
         log, runs = _logged(inputs, run, times), [self._within(one) for one in self._strays(times)]
         features = _end_to_end([log.join(one.add_prefix("modelled ")) for one in runs])
         readings = _end_to_end([observed.reindex(times)] * len(runs))
-        errors, self.members = readings - _end_to_end(runs), []
-        for seed in range(self.seed, self.seed + self.networks):
+        errors = readings - _end_to_end(runs)
+
+        def trained(seed: int) -> Members:
             direct = LSTM(seed=seed).fit(features, readings)
             spacing = 2 * direct.fitted.spacing  # pyright: ignore[reportOptionalMemberAccess]
             residual = LSTM(seed=seed, spacing=spacing).fit(features, errors)
-            self.members.append(Members(LSTM(seed=seed).fit(log, observed), direct, residual))
+            return Members(LSTM(seed=seed).fit(log, observed), direct, residual)
+
+        with serial_algebra(), ThreadPoolExecutor(available_cores()) as pool:
+            self.members = list(pool.map(trained, range(self.seed, self.seed + self.networks)))
         return self
 
     def predict(self, inputs: pd.DataFrame, run: Run | None = None) -> pd.DataFrame:

@@ -16,7 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from ..solve.compiled import chunks, program
+from ..solve.compiled import chunks
 from .flax_nnx import nnx
 from .recurrence import ELMAN, LSTM, Rule, Steps, recur
 
@@ -161,7 +161,8 @@ def initial_weights(architecture: Architecture, random: np.random.Generator) -> 
     return np.concatenate([draw(*leaf) for leaf in leaves], dtype=np.float32)
 
 
-@program(static=1)
+# As a `program` it would compile no sooner, and run three times as long.
+@functools.partial(jax.jit, static_argnums=0)
 def _evaluate(architecture: Architecture, weights: Weights, windows: Windows) -> Outputs:
     return assemble(architecture, weights)(windows)
 
