@@ -76,6 +76,15 @@ def test_packed_slopes_match_finite_differences_of_the_plain_network(shape):
     )
 
 
+def test_an_accelerators_vmap_trains_the_same_networks_as_a_cpus_loop(monkeypatch):
+    inputs, target = make_friedman1(120, 5, noise=1, random_state=0)
+    looped = BayesianNetwork((2,)).fit(inputs, target).predict(inputs)
+    untraced = perceptrons._train_batch.__wrapped__
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    monkeypatch.setattr(perceptrons, "_train_batch", jax.jit(lambda *arguments: untraced(*arguments)))
+    np.testing.assert_allclose(BayesianNetwork((2,)).fit(inputs, target).predict(inputs), looped, atol=0.02)
+
+
 def test_the_full_search_has_the_papers_1110_shapes():
     shapes = perceptrons.shapes_up_to(BayesianNetwork().layers, BayesianNetwork().nodes)
     assert len(set(shapes)) == 8880 // 8

@@ -19,6 +19,7 @@ from jaxtyping import Array, Float
 from ..solve.compiled import chunks
 from .flax_nnx import nnx
 from .recurrence import ELMAN, LSTM, Rule, Steps, recur
+from .wide import wide_program
 
 Windows = Float[Array | np.ndarray, "batch length inputs"]
 Outputs = Float[Array, "batch outputs"]
@@ -161,8 +162,7 @@ def initial_weights(architecture: Architecture, random: np.random.Generator) -> 
     return np.concatenate([draw(*leaf) for leaf in leaves], dtype=np.float32)
 
 
-# As a `program` it would compile no sooner, and run three times as long.
-@functools.partial(jax.jit, static_argnums=0)
+@wide_program
 def _evaluate(architecture: Architecture, weights: Weights, windows: Windows) -> Outputs:
     return assemble(architecture, weights)(windows)
 

@@ -17,6 +17,7 @@ from jaxtyping import Array, Float
 
 from ...solve.cores import available_cores
 from ..shelf import Shelf
+from ..wide import wide_program
 
 Population = Float[np.ndarray, "repetitions weights"]
 
@@ -124,8 +125,7 @@ def _error(hidden: int, block: Sample, weights: Array) -> Array:
     return (outer @ jnp.tanh(inner @ block.inputs.T) + bias - block.targets) ** 2 @ block.shares
 
 
-# Not a `program`, which would leave the lone tanh of back-propagation unvectorised, and take twice as long.
-@functools.partial(jax.jit, static_argnums=0)
+@wide_program
 def _repeat(swarm: Swarm, draws: Draws, training: Shelf, validation: Shelf) -> tuple[Array, Array]:
     def once(draws: Draws) -> tuple[Array, Array]:
         start, errors = _fly(swarm, draws, training)
