@@ -1,10 +1,11 @@
 """The fixed bed: python benchmarks/bed.py [PART ...] [--method solver]
 
-Timings, each in a new process with no compilation cache; with no argument these four run:
+Timings, each in a new process with no compilation cache; with no argument the first four run:
     forward    four curves, with the fixed inlet
     danckwerts the same with the inlet that CADET has
     solver     the fit of k_f and D_h by the solver
     pinn       the same by the PINN
+    noisy      first fits of noisy curves of 6 random beds, with the programs that each compiles
 Accuracy:
     cadet      the four curves against a converged run of CADET
     exact      linear beds against their closed form
@@ -133,13 +134,41 @@ def sharp():
         )
 
 
+def drawn(draws):
+    """A Peclet number from 3 to 1,000, 2 to 200 transfer units, K C from 0.3 to 300, and a retention."""
+    return np.exp(draws.uniform(*np.log([[3, 2, 0.3, 50], [1e3, 200, 300, 5e3]])))
+
+
+def noisy(method, count=6):
+    """Langmuir and Freundlich beds in turn, with 2% noise. The rate and the capacity are guessed badly."""
+    draws, compiled, rows = np.random.default_rng(1), [], []
+    jax.monitoring.register_event_duration_secs_listener(lambda event, *_, **__: compiled.append(event))
+    for place in range(count):
+        peclet, units, favour, retention = drawn(draws)
+        held, rate = retention * 1e-3 / 1250, units / 144
+        if place % 2:
+            law = uop.Freundlich(held, 1e-3, draws.uniform(0.4, 0.9), rate / retention)
+        else:
+            law = uop.Langmuir(held * (1 + 1 / favour), favour / 1e-3, rate)
+        true, unknown = metre_bed(law, peclet), ["k", "q_ref"] if place % 2 else ["k_f", "q_max"]
+        clean = uop.simulate(true, {"C": 1e-3}, times=np.linspace(0, 360 * retention, 100)).to_frame()[["C"]]
+        truth = pd.Series(true.parameters)[unknown]
+        guess = true.replace(dict(truth * [3, 2] ** draws.uniform(-1, 1, 2)))
+        given = guess, {"C": 1e-3}, clean * draws.normal(1, 0.02, clean.shape), unknown
+        jax.clear_caches()
+        compiled.clear()
+        fit, cold = timed(functools.partial(uop.fit, *given, method=method))
+        rows.append({"cold_s": cold, "programs": sum("backend_compile" in event for event in compiled)})
+        miss = abs(fit.parameters["estimate"] / truth - 1).max()
+        report(type(law).__name__, **rows[-1], converged=fit.converged, worst_parameter=miss)
+    report(f"noisy random beds by {method}", median=pd.DataFrame(rows).median().to_dict())
+
+
 def random(method, count=20):
-    """Langmuir beds from Peclet 3 to 1,000, with 2 to 200 transfer units and K C from 0.3 to 300."""
+    """Exact curves of Langmuir beds."""
     draws, rows = np.random.default_rng(0), []
     for _ in range(count):
-        peclet, units, favour, retention = np.exp(
-            draws.uniform(*np.log([[3, 2, 0.3, 50], [1e3, 200, 300, 5e3]]))
-        )
+        peclet, units, favour, retention = drawn(draws)
         law = uop.Langmuir(retention * 1e-3 / 1250 * (1 + 1 / favour), favour / 1e-3, units / 144)
         true = metre_bed(law, peclet, inlet=str(draws.choice(["fixed", "danckwerts"])))
         times, truth = np.linspace(0, 2.5 * 144 * retention, 145), {"k_f": law.k_f, "D_h": true.D_h}
@@ -152,8 +181,8 @@ def random(method, count=20):
         ]
         worst = abs(fit.parameters["estimate"] / list(truth.values()) - 1).max()
         rows.append({"worst_parameter": worst, "other_feeds": max(others), "converged": fit.converged})
-        drawn = {"peclet": peclet, "units": units, "favour": favour, "elements": fit.model.mesh.elements}
-        report("random bed", **drawn, **rows[-1], seconds=seconds)
+        bed = {"peclet": peclet, "units": units, "favour": favour, "elements": fit.model.mesh.elements}
+        report("random bed", **bed, **rows[-1], seconds=seconds)
     table = pd.DataFrame(rows)
     report(
         f"random beds by {method}",
@@ -227,7 +256,13 @@ PLAIN = TIMINGS | {
     "sharp": sharp,
     "paper": lambda: calibrate(uop.PINN.paper(), repeats=0),
 }
-BY_METHOD = {"random": random, "bands": bands, "pfas": pfas, "forecast": functools.partial(pfas, half=True)}
+BY_METHOD = {
+    "noisy": noisy,
+    "random": random,
+    "bands": bands,
+    "pfas": pfas,
+    "forecast": functools.partial(pfas, half=True),
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
@@ -236,7 +271,7 @@ if __name__ == "__main__":
     options = parser.parse_args()
     if len(options.parts) == 1:
         (part,) = options.parts
-        if part in TIMINGS:
+        if part in (*TIMINGS, "noisy"):
             jax.config.update("jax_enable_compilation_cache", False)
         PLAIN[part]() if part in PLAIN else BY_METHOD[part](options.method)
     else:

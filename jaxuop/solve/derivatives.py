@@ -37,9 +37,7 @@ def traced_readings(
     system: System, names: tuple[str, ...], values: Values, states: States, inputs: Any
 ) -> Float[Array, "pieces names"]:
     """What the named sensors read at each row of `states` and `inputs`."""
-
-    def read(state: State, now: Array, values: Values) -> Array:
-        return system.measure(system.model(values), state, now, names)
+    read = functools.partial(system.read, names)
 
     def run(states: States, inputs: Array, values: Values) -> Array:
         return each_row(read, len(states), (states, inputs), values)

@@ -43,13 +43,14 @@ class Varied(NamedTuple):
         return jvp_of_many(rate, (self.arrays, both[0]), (self.changes, both[1]))
 
 
-def jvp_of_many(function: Callable[..., Array], primals: tuple, tangents: tuple) -> tuple[Array, Array]:
-    """As `jax.jvp` of a function that gives one array, for tangents with a last axis of directions."""
+def jvp_of_many(function: Callable, primals: tuple, tangents: tuple) -> tuple[PyTree, PyTree]:
+    """As `jax.jvp`, for tangents with a last axis of directions."""
     result, push = jax.linearize(function, *primals)
     linear, leaves = jax.make_jaxpr(push)(*primals), jax.tree.leaves(tangents)
     count = leaves[0].shape[-1]
-    (pushed,) = _evaluate(linear, [_Value(leaf, True) for leaf in leaves], count)
-    return result, pushed.widened(result.shape, count)
+    pushed = _evaluate(linear, [_Value(leaf, True) for leaf in leaves], count)
+    pushed = jax.tree.structure(result).unflatten(pushed)
+    return result, jax.tree.map(lambda array, value: value.widened(array.shape, count), result, pushed)
 
 
 class _Value(NamedTuple):

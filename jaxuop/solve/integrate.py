@@ -59,8 +59,7 @@ def integrate(
 
 def read_sensors(system: System, names: tuple[str, ...], values: Values, states: Any, inputs: Any) -> Array:
     """What the named sensors read at each row of `states` and `inputs`."""
-    model = system.model(values)
-    return jax.vmap(lambda state, now: system.measure(model, state, now, names))(states, inputs)
+    return jax.vmap(functools.partial(system.read, names), (0, 0, None))(states, inputs, values)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
@@ -68,11 +67,7 @@ def read_chunk(
     system: System, names: tuple[str, ...], values: Values, states: Any, inputs: Any, count: int
 ) -> Array:
     """As `read_sensors` for the first `count` rows, but not to be differentiated."""
-
-    def read(state: State, now: Array, values: Values) -> Array:
-        return system.measure(system.model(values), state, now, names)
-
-    return each_row(read, count, (states, inputs), values)
+    return each_row(functools.partial(system.read, names), count, (states, inputs), values)
 
 
 @program(static=2)

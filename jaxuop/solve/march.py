@@ -15,7 +15,7 @@ from ..data.signals import Pieces
 from ..physics.model import Model, State
 from ..physics.parameters import Scalar
 from .compiled import largest, row, with_row
-from .directions import Slopes, Varied
+from .directions import Slopes, Varied, jvp_of_many
 from .exponential import Exponential
 from .steppers import Explicit, Field, Stepper
 from .system import System, Values
@@ -67,18 +67,23 @@ class Marcher:
         arrays, rest = eqx.partition(model.with_core(model.core.prepared()), eqx.is_inexact_array)
         return arrays, jax.tree_util.Partial(lambda arrays: eqx.combine(arrays, rest))
 
+    def field(self, model: Any, scales: State, piece: Pieces) -> Field:
+        """The model under the inputs of a piece."""
+        return Field(model, lambda elapsed: self.system.named(piece.inputs(elapsed)), scales)
+
     def step(self, model: Model, scales: State, piece: Pieces, cursor: Cursor) -> tuple[State, State]:
         """The state after the cursor's next step, and its error."""
-        field = Field(model, lambda elapsed: self.system.named(piece.inputs(elapsed)), scales)
-        length, ends = _next_step(piece, cursor)
-        after, error = self.stepper.step(field, cursor.elapsed, cursor.state, length)
+        length, ends = next_step(piece, cursor)
+        after, error = self.stepper.step(
+            self.field(model, scales, piece), cursor.elapsed, cursor.state, length
+        )
         return self.system.dose(after, piece.dose * ends), error
 
     def judge(
         self, scales: State, piece: Pieces, cursor: Cursor, after: State, error: State
     ) -> tuple[Cursor, Any]:
         """The cursor moved on if the step is accurate enough, and whether it is."""
-        length, ends = _next_step(piece, cursor)
+        length, ends = next_step(piece, cursor)
         allowed = self.stepper.allowance(cursor.state, after, scales)
         excess = jnp.where(jnp.isfinite(after + error), abs(error) / allowed, jnp.inf)
         excess = largest(jax.lax.stop_gradient(excess))
@@ -143,11 +148,7 @@ class Marcher:
     ) -> tuple[Cursor, Float[Array, "pieces states"], Float[Array, "pieces directions states"]]:
         """As `run`, with the derivatives of the states in several directions at once."""
         arrays, build = self.prepare(values)
-        # One direction at a time compiles far sooner than `vmap`, and is done once.
-        changes = jax.lax.map(
-            lambda change: jax.jvp(self.prepare, (values,), (change,), has_aux=True)[1], tangents.values
-        )
-        changes = jax.tree.map(lambda leaf: jnp.moveaxis(leaf, 0, -1), changes)
+        changes = jvp_of_many(lambda values: self.prepare(values)[0], (values,), (tangents.values.T,))[1]
 
         def through_step(piece: Pieces, cursor: Cursor, slopes: Slopes) -> tuple:
             def step(arrays: Any, state: State) -> tuple[State, State]:
@@ -160,9 +161,8 @@ class Marcher:
 
         def beside_state(piece: Pieces, cursor: Cursor, slopes: Slopes) -> tuple:
             """The same, two or three times faster, for a stepper that takes the slopes as further states."""
-            varied: Any = Varied(build, arrays, changes)
-            field = Field(varied, lambda elapsed: self.system.named(piece.inputs(elapsed)), scales)
-            length, ends = _next_step(piece, cursor)
+            field = self.field(Varied(build, arrays, changes), scales, piece)
+            length, ends = next_step(piece, cursor)
             both: Any = (cursor.state, slopes)
             (after, pushed), (error, _) = self.stepper.step(field, cursor.elapsed, both, length)
             return self.system.dose(after, piece.dose * ends), pushed, error
@@ -187,7 +187,7 @@ def unfinished(cursor: Cursor, count: Any) -> Any:
     return (cursor.piece < count) & (cursor.status == Status.OK.value)
 
 
-def _next_step(piece: Pieces, cursor: Cursor) -> tuple[Any, Any]:
+def next_step(piece: Pieces, cursor: Cursor) -> tuple[Any, Any]:
     """The next step's length, with what is left of the piece in equal steps, and whether it is the last."""
     left = jax.lax.stop_gradient(piece.length) - cursor.elapsed
     steps = jnp.maximum(jnp.ceil(left / cursor.length - 0.05), 1)

@@ -11,9 +11,8 @@ from jaxtyping import Array, Float
 from ..data.signals import Pieces
 from ..physics.model import Inputs, State
 from .compiled import row, with_row
-from .march import Cursor, Marcher, Tangents, _next_step, unfinished
+from .march import Cursor, Marcher, Tangents, next_step, unfinished
 from .rosenbrock import Rosenbrock
-from .steppers import Field
 from .system import Values
 
 # The first step, as a share of the time that water takes to cross an element.
@@ -59,10 +58,10 @@ class Strider(Marcher):
             cursor, before, records = carry
             reach, last = row(reaches, cursor.piece)
             piece = row(pieces, cursor.piece)._replace(length=reach)
-            length, ends = _next_step(piece, cursor)
+            length, ends = next_step(piece, cursor)
 
             def step(values: Values, state: State) -> tuple[Any, State]:
-                field = Field(self.system.model(values), lambda t: self.system.named(piece.inputs(t)), scales)
+                field = self.field(self.system.model(values), scales, piece)
                 return self.stepper.curve(field, cursor.elapsed, state, length)
 
             if tangents is None:

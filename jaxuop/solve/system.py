@@ -68,6 +68,10 @@ class System:
             state = state + amount * (np.arange(len(state)) == place)
         return state
 
+    def read(self, names: tuple[str, ...], state: State, inputs: InputVector, values: Values) -> Array:
+        """As `measure`, for the model with these numbers."""
+        return self.measure(self.model(values), state, inputs, names)
+
     def measure(self, model: Model, state: State, inputs: InputVector, names: tuple[str, ...]) -> Array:
         """What the named sensors read."""
         if names == tuple(model.measurables):
