@@ -16,7 +16,7 @@ from .pinn.mlp import MLP
 from .posterior import Posterior
 from .problem import Problem
 from .progress import Progress
-from .referee import Referee
+from .referee import TIGHT, Referee
 from .result import Fit
 from .training import Trained
 
@@ -35,7 +35,7 @@ def conclude(
     solver = (method.solver, method.tolerance) if isinstance(method, Solver) else ()
     referee = Referee(problem, trained.estimate) if isinstance(model.core, Bed) else None
     # A bed's network is more accurate than the solver is by default.
-    stepper = stepper_for(model, *solver or (None, 1e-6 if referee else None))
+    stepper = stepper_for(model, *solver or (None, TIGHT if referee else None))
     for place, experiment in enumerate(problem.experiments):
         launch = experiment.launch(problem.unknowns, point)
         starts.append(dict(zip(model.states, launch.start.tolist(), strict=True)))

@@ -20,7 +20,7 @@ from .methods import PINN, Solver
 from .pinn.curriculum import train
 from .problem import Problem, pose
 from .progress import Progress
-from .referee import other_basins, relative_misfit
+from .referee import TIGHT, is_precise, other_basins, relative_misfit
 from .result import Fit
 from .sensitivities import Integrator
 from .training import Trained
@@ -135,6 +135,9 @@ class _Course:
         for _ in range(_REFINEMENTS):
             if mesh is None:
                 break
+            if isinstance(self.method, Solver) and is_precise(problem, trained.estimate):
+                # Or else the error of the steps would pass for the mesh's, however fine that became.
+                self.method = dataclasses.replace(self.method, tolerance=self.method.tolerance or TIGHT)
             problem = with_width(self.posed_on(mesh), self.width)
             trained = self.resume(problem, trained, trained.estimate.point)
             result, mesh = conclude(problem, self.method, trained, self.progress)

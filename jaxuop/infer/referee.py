@@ -20,10 +20,12 @@ from .problem import Problem
 from .uncertainty import covariance
 from .unknowns import Point
 
+TIGHT = 1e-6
+"""A tolerance at which the error of a bed's steps is far under that of its mesh."""
+
 # The mesh's error may be this share of the noise, or else move an estimate by this share of itself.
 _HIDDEN, _HARMLESS = 0.2, 5e-4
 _LARGEST_GAP = 5e-3
-# Data that fit to under this share of their size could show the error of a mesh that a simulation accepts.
 _PRECISE = 3e-3
 # A relative misfit in this range is too large for the equations' own error, and too small for a sensor's.
 _SUSPECT = (5e-5, 1e-3)
@@ -43,10 +45,7 @@ class Referee:
     ) -> tuple[Float[np.ndarray, "times states"], Float[np.ndarray, "times names"]]:
         """As `integrate`, for `times` that hold those of the experiment's samples."""
         model = on_mesh(setup.model, mesh_of(first_mesh(setup.model, setup.signals, setup.mean, setup.given)))
-        if (
-            mesh_of(model).elements == self.own.elements
-            and relative_misfit(self.problem, self.estimate) < _PRECISE
-        ):
+        if mesh_of(model).elements == self.own.elements and is_precise(self.problem, self.estimate):
             model = finer(model) or model
         fine, states, readings = resolved(setup.with_model(model), stepper, times)
         states = mesh_of(fine.model).transfer(states, self.own)
@@ -95,6 +94,11 @@ def relative_misfit(problem: Problem, estimate: Estimate) -> float:
     """The root mean square of the misfit, as a share of each sensor's size."""
     shares = misfit(problem.observations, estimate.evaluation[0]) / problem.observations.sizes
     return float(np.sqrt(np.mean(shares[problem.used] ** 2)))
+
+
+def is_precise(problem: Problem, estimate: Estimate) -> bool:
+    """Whether the data fit so closely that they could show the error of a default simulation."""
+    return relative_misfit(problem, estimate) < _PRECISE
 
 
 def other_basins(problem: Problem, estimate: Estimate, posterior: Posterior) -> list[Point]:
