@@ -126,6 +126,17 @@ def test_derivatives_equal_the_closed_form_in_both_modes_and_batches():
     assert jax.grad(lambda k: uop.steady_state(decay_tank(k), LOAD)["Y"])(2.0) == pytest.approx(-80 / 36)
 
 
+def test_the_path_for_an_accelerator_gives_a_batch_of_gradients(monkeypatch):
+    def final(square):
+        return uop.simulate(uop.Tank(Source(square=square), 1000), LOAD, None, TIMES[:4])["Y"][-1]
+
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    squares = np.array([-0.1, -0.5])
+    slopes = jax.jit(jax.vmap(jax.grad(final)))(squares)
+    steady = (4 - np.sqrt(16 - 320 * squares)) / (2 * squares)
+    np.testing.assert_allclose(slopes, steady**2 / (4 - 2 * squares * steady), rtol=1e-6)
+
+
 def test_a_gradient_goes_back_through_checkpoints_and_is_nan_past_the_last():
     """At such a rate of decay a day takes 50,000 steps, which is over three tapes."""
 

@@ -95,7 +95,7 @@ def _batch(
         # On a CPU, members in turn keep the fused loop, and none waits for the slowest one's steps.
         if jax.default_backend() == "cpu":
             return lambda *arrays: jax.lax.map(lambda member: function(*member), arrays)
-        return jax.vmap(function)
+        return lambda *arrays: jax.vmap(function)(*arrays)
 
     results = tuple(jax.core.ShapedArray((size, *one.shape), one.dtype) for one in results)
     found = _call_p.bind(
