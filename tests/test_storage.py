@@ -207,3 +207,12 @@ def test_exported_text_is_never_a_formula(tmp_path):
     assert {cell.data_type for cell in cells} == {"s", "n"}
     with pytest.raises(ValueError, match=r"\.csv or \.xlsx"):
         export(frame, tmp_path / "out.txt")
+
+
+@pytest.mark.parametrize(
+    ("column", "message"), [(np.zeros(2**20), "1,048,576 rows"), (["a\x00"], "control character")]
+)
+def test_a_table_that_no_sheet_can_hold_is_refused(tmp_path, column, message):
+    with pytest.raises(ValueError, match=message):
+        export(pd.DataFrame({"a": column}), tmp_path / "out.xlsx")
+    assert not list(tmp_path.iterdir())

@@ -1,26 +1,14 @@
 """Tables of results as CSV files and workbooks, in which text never becomes a formula."""
 
-import datetime
-import io
-import itertools
-import math
 import os
-import re
-import zipfile
-from collections.abc import Iterator
-from decimal import Decimal
-from html import escape
-from numbers import Real
 from pathlib import Path
 from typing import Any, BinaryIO
 
-import numpy as np
 import pandas as pd
 
 from .atomic import replacing
 
-_MOST_ROWS, _MOST_COLUMNS, _LONGEST_TEXT = 2**20 - 1, 2**14, 2**15 - 1
-_NOT_IN_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+_MOST_ROWS, _MOST_COLUMNS = 2**20 - 1, 2**14
 
 
 def export(table: Any, path: str | os.PathLike) -> None:
@@ -60,56 +48,21 @@ def _write_csv(frame: pd.DataFrame, file: BinaryIO) -> None:
 
 
 def _write_workbook(frame: pd.DataFrame, file: BinaryIO) -> None:
-    """openpyxl writes all but the sheet itself, over which it would take ten times as long."""
-    import openpyxl
+    from openpyxl.utils.exceptions import IllegalCharacterError
 
     if len(frame) > _MOST_ROWS or frame.shape[1] > _MOST_COLUMNS:
         raise ValueError(
             f"The table has {len(frame):,} rows and {frame.shape[1]:,} columns, and a sheet holds "
             f"{_MOST_ROWS:,} and {_MOST_COLUMNS:,}. Export it to a .csv file."
         )
-    book, blank = openpyxl.Workbook(write_only=True), io.BytesIO()
-    book.create_sheet("Sheet1").append([datetime.datetime(2000, 1, 1)])  # This makes style 1 that of a date.
-    book.save(blank)
-    with (
-        zipfile.ZipFile(blank) as old,
-        zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as new,
-    ):
-        for name in old.namelist():
-            with io.TextIOWrapper(new.open(name, "w"), "utf-8", newline="") as part:
-                part.writelines(_sheet(frame) if name.endswith("/sheet1.xml") else [old.read(name).decode()])
-
-
-def _sheet(frame: pd.DataFrame) -> Iterator[str]:
-    from openpyxl.utils import get_column_letter
-
-    letters = [get_column_letter(1 + place) for place in range(frame.shape[1])]
-    yield '<worksheet xmlns="http://schemas.openxmlformats.org/spreadsheetml/2006/main">'
-    yield f'<dimension ref="A1:{(letters or "A")[-1]}{1 + len(frame)}"/><sheetData>'
-    for number, row in enumerate(itertools.chain([frame.columns], frame.itertuples(False, None)), 1):
-        cells = zip(letters, map(_cell, row), strict=True)
-        written = "".join([f'<c r="{letter}{number}"{cell}</c>' for letter, cell in cells if cell])
-        yield f'<row r="{number}">{written}</row>'
-    yield "</sheetData></worksheet>"
-
-
-def _cell(value: Any) -> str:
-    """The end of a cell's opening tag and its content, or nothing for a missing value."""
-    if type(value) is float and math.isfinite(value):
-        return f"><v>{value}</v>"
-    if pd.isna(value) is True:
-        return ""
-    match value:
-        case bool() | np.bool_():
-            return f' t="b"><v>{int(value)}</v>'
-        case datetime.timedelta():
-            return _cell(value / datetime.timedelta(days=1))
-        case Real() | Decimal() if math.isfinite(value):
-            return f"><v>{value if isinstance(value, int) else float(value)}</v>"
-        # Excel's dates have no time zone, so those that have one go as text.
-        case datetime.date() if getattr(value, "tzinfo", None) is None:
-            from openpyxl.utils.datetime import to_excel
-
-            return f' s="1"><v>{to_excel(value)}</v>'
-    text = escape(_NOT_IN_XML.sub("\ufffd", str(value)[:_LONGEST_TEXT]), quote=False)
-    return f' t="inlineStr"><is><t xml:space="preserve">{text}</t></is>'
+    # Excel's dates have no time zone, so those that have one go as text.
+    plain = frame.apply(lambda column: column.astype(str) if getattr(column.dtype, "tz", None) else column)
+    with pd.ExcelWriter(file, engine="openpyxl") as writer:
+        try:
+            plain.to_excel(writer, index=False)
+        except IllegalCharacterError as error:
+            raise ValueError(f"{str(error)!r} It holds a control character. Export to a .csv file.") from None
+        for row in writer.book.active.iter_rows():  # pyright: ignore
+            for cell in row:
+                if cell.data_type in "fe":
+                    cell.data_type = "s"
