@@ -16,10 +16,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from ..solve.compiled import chunks
+from ..solve.compiled import chunks, program
 from .flax_nnx import nnx
 from .recurrence import ELMAN, LSTM, Rule, Steps, recur
-from .wide import wide_program
 
 Windows = Float[Array | np.ndarray, "batch length inputs"]
 Outputs = Float[Array, "batch outputs"]
@@ -162,7 +161,7 @@ def initial_weights(architecture: Architecture, random: np.random.Generator) -> 
     return np.concatenate([draw(*leaf) for leaf in leaves], dtype=np.float32)
 
 
-@wide_program
+@program(static=1, wide=True)
 def _evaluate(architecture: Architecture, weights: Weights, windows: Windows) -> Outputs:
     return assemble(architecture, weights)(windows)
 

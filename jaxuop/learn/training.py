@@ -13,9 +13,9 @@ import pandas as pd
 from jaxtyping import Array, Float, Int
 from numpy.typing import ArrayLike
 
+from ..solve.compiled import program
 from .networks import Architecture, Weights, Windows, assemble, evaluate, initial_weights
 from .shelf import Shelf
-from .wide import wide_program
 
 STEPS_PER_CHECK = 50
 _MOST_VALIDATION_ROWS = 2048
@@ -138,7 +138,7 @@ class _Progress(NamedTuple):
     check: Array
 
 
-@wide_program
+@program(static=1, wide=True)
 def _descend(
     architecture: Architecture,
     start: Float[Array, " weights"],

@@ -25,22 +25,24 @@ _REDUCTIONS = frozenset(("argmax", "reduce_and", "reduce_max", "reduce_min", "re
 _LARGEST_INLINE_REDUCTION = 4095
 # XLA draws the line at 256 kB, for all that an operation reads and writes.
 _LARGE_BYTES = 100_000
-# XLA's older emitters compile up to twice as fast, and their code runs as fast. Later releases lack them.
+# XLA's older emitters compile up to twice as fast. Later releases lack them.
 _QUICK_EMITTERS = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
 
 
-def program(static: int, runs_briefly: bool = False) -> Callable[[Callable], Callable]:
+def program(static: int, runs_briefly: bool = False, wide: bool = False) -> Callable[[Callable], Callable]:
     """`jit` for a function that is never traced, whose first `static` arguments select the compiled code.
 
     On a CPU it skips the optimisations of LLVM that cost a third of the compilation and gain nothing on these
-    loops, or all of them if the function `runs_briefly`.
+    loops, or all of them if the function `runs_briefly`. One that is `wide` works on whole layers of units,
+    and gets the widest vectors. The older emitters would run it up to three times as long.
     """
 
     def decorate(function: Callable) -> Callable:
         # Asking for the backend starts it, which must not happen on import.
         @functools.cache
         def compiled() -> Callable:
-            effort = {"xla_backend_optimization_level": 0 if runs_briefly else 1} | _QUICK_EMITTERS
+            effort = {"xla_backend_optimization_level": 0 if runs_briefly else 1}
+            effort |= {"xla_cpu_prefer_vector_width": 512} if wide else _QUICK_EMITTERS
             options = effort if jax.default_backend() == "cpu" else None
             return jax.jit(function, static_argnums=range(static), compiler_options=options)
 

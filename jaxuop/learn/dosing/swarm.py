@@ -15,9 +15,9 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float
 
+from ...solve.compiled import program
 from ...solve.cores import available_cores
 from ..shelf import Shelf
-from ..wide import wide_program
 
 Population = Float[np.ndarray, "repetitions weights"]
 
@@ -125,7 +125,7 @@ def _error(hidden: int, block: Sample, weights: Array) -> Array:
     return (outer @ jnp.tanh(inner @ block.inputs.T) + bias - block.targets) ** 2 @ block.shares
 
 
-@wide_program
+@program(static=1, wide=True)
 def _repeat(swarm: Swarm, draws: Draws, training: Shelf, validation: Shelf) -> tuple[Array, Array]:
     def once(draws: Draws) -> tuple[Array, Array]:
         start, errors = _fly(swarm, draws, training)
