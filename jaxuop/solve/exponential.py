@@ -37,8 +37,7 @@ class Exponential(Stepper):
     def step(self, field: Field, elapsed: Scalar, state: Any, length: Scalar) -> tuple[Any, Any]:
         core: Any = field.model.core
         own = jax.tree.leaves(state)[0]
-        inputs = field.model.core_inputs(field.inputs(elapsed))
-        rates, transport = jax.checkpoint(core.relaxation, prevent_cse=False)(own, inputs)
+        rates, transport = core.relaxation(own, field.model.core_inputs(field.inputs(elapsed)))
         z = jnp.maximum(length * rates - _EXPLICIT_REACH, 0)
         # The phi functions of -z, for the approximation exp(-z) = 1 / (1 + z + z^2 / 2 + z^3 / 6).
         decay = 1 / (1 + z * (1 + z * (1 / 2 + z * (1 / 6))))
