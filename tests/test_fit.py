@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 import jaxuop as uop
-from tests.tanks import EMPTY, LOAD, decay_tank, filling, influent, samples, sludge_tank
+from tests.tanks import EMPTY, LOAD, SEWAGE, decay_tank, filling, influent, samples, sludge_tank
 
 both_methods = pytest.mark.parametrize("method", ["pinn", "solver"])
 KINETICS = dict(list(uop.ASM1().parameters.items())[:14])
@@ -242,3 +242,15 @@ def test_a_lasting_misfit_as_large_as_the_records_own_swings_does_not_converge()
     fit = fit_k(swinging, bounds={"k": (2.7, 2.8)})
     assert -0.5 < fit.sensors["R2"]["Y"] < 0
     assert not fit.converged and "no sensor better than" in str(fit)
+
+
+def test_both_methods_give_one_interval_for_a_tank_that_lies_at_rest():
+    tank, load = sludge_tank(), SEWAGE | {"Q": 18000.0}
+    rest, t = uop.steady_state(tank, load), np.linspace(0.25, 2, 8)
+    observed = pd.DataFrame({"S_O": rest["S_O"]}, t)
+    solver, pinn = (
+        uop.fit(tank, load, observed, "K_S", rest, method=method, noise=1e-4, priors={"K_S": (0, None)})
+        for method in ("solver", "pinn")
+    )
+    widths = [fit.parameters.high["K_S"] - fit.parameters.low["K_S"] for fit in (solver, pinn)]
+    assert widths[0] == pytest.approx(widths[1], rel=0.05)

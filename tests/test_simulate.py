@@ -191,3 +191,10 @@ def test_an_unphysical_root_is_no_steady_state():
 def test_a_mistake_in_the_arguments_is_named(arguments, message):
     with pytest.raises(ValueError, match=message):
         uop.simulate(decay_tank(), *arguments)
+
+
+@pytest.mark.parametrize("mode", [jax.grad, jax.jacfwd])
+def test_the_gradient_of_a_fast_tank_at_rest_follows_the_closed_form(mode):
+    slope = jax.jit(mode(lambda k: uop.simulate(decay_tank(k), LOAD, times=[0.5, 1.0])["Y"][-1]))
+    for k in (2e2, 2e5):
+        assert slope(k) == pytest.approx(-80 / (4 + k) ** 2, rel=1e-6)

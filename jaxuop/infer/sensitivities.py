@@ -40,7 +40,7 @@ class Integrator:
         workers = min(available_cores(), count // _LEAST_SHARE) if size > _WORTH_SHARING else 1
         if workers <= 1:
             return self.follow(launch)[0]
-        # The state alone sets the steps, so each share of the directions takes the same ones.
+        # Each share of the directions takes the same steps, or others within the tolerance.
         shares = [launch._replace(tangents=part) for _, part in chunks(launch.tangents, -(-count // workers))]
         with ThreadPoolExecutor(workers) as pool:
             readings, slopes = zip(*(found for found, _ in pool.map(self.follow, shares)), strict=True)

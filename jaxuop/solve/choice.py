@@ -4,12 +4,13 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
 from ..physics.model import Model
 from .exponential import Exponential
-from .march import Cursor, Marcher, Status
+from .march import Marcher, Status
 from .rosenbrock import Rosenbrock
 from .steppers import Diffrax, Explicit, Stepper
 from .stride import Strider
@@ -45,7 +46,7 @@ def over_a_net(program: Callable, system: System, stepper: Stepper, *arguments: 
     Returns the stepper that served, and the program's results, of which the first is a cursor.
     """
     cursor, *results = program(marcher_for(system, stepper), *arguments)
-    cursor, net = Cursor._make(map(np.asarray, cursor)), Diffrax(stepper.tolerance)
+    cursor, net = jax.tree.map(np.asarray, cursor), Diffrax(stepper.tolerance)
     # The net is dense, and so of no use to a bed.
     if cursor.status == Status.TOO_STIFF and stepper != net and not isinstance(stepper, Rosenbrock):
         return over_a_net(program, system, net, *arguments)

@@ -28,7 +28,7 @@ _TAPED_NUMBERS, _LONGEST_STRETCH, _MOST_STEPS = 2**20, 2**14, 2**20
 def trajectory(marcher: Marcher, values: Values, scales: State, pieces: Pieces, start: State) -> States:
     """The state at the end of each piece, or NaN throughout if the integration fails."""
     forward, backward = functools.partial(_forward, marcher), functools.partial(_backward, marcher)
-    push = fused(lambda *point: jax.jvp(forward, *point)[1])
+    push = fused(lambda *point: jax.jvp(functools.partial(forward, stable=True), *point)[1])
     shape = len(pieces.length), len(start)
     return differentiable(fused(forward), push, backward, shape, values, scales, pieces, start)
 
@@ -58,11 +58,14 @@ def traced_readings(
     return differentiable(run, push, pull, (len(states), len(names)), states, inputs, values)
 
 
-def _forward(marcher: Marcher, values: Values, scales: State, pieces: Pieces, start: State) -> States:
+def _forward(
+    marcher: Marcher, values: Values, scales: State, pieces: Pieces, start: State, stable: bool = False
+) -> States:
+    cursor = marcher.probing(Cursor.at(start)) if stable else Cursor.at(start)
     if jax.default_backend() == "cpu":
-        cursor, states = marcher.run(values, scales, pieces, len(pieces.length), Cursor.at(start))
+        cursor, states = marcher.run(values, scales, pieces, len(pieces.length), cursor)
     else:
-        cursor, states = marcher.run_in_step(values, scales, pieces, Cursor.at(start))
+        cursor, states = marcher.run_in_step(values, scales, pieces, cursor)
     return _if_sound(cursor, states)
 
 
@@ -94,7 +97,10 @@ def _backward(marcher: Marcher, point: Point, seeds: States, wanted: list[bool])
         sweep, tape = fused(functools.partial(_record, marcher, stretch))(point, carry[0])
         return sweep, fused(functools.partial(_undo, marcher, wanted[2]))(point, seeds, tape, carry[1])
 
-    first = _Sweep(_repeated(Cursor.at(start), room), 0, True), jax.tree.map(jnp.zeros_like, point)
+    first = (
+        _Sweep(_repeated(marcher.probing(Cursor.at(start)), room), 0, True),
+        jax.tree.map(jnp.zeros_like, point),
+    )
     return jax.lax.while_loop(lambda carry: carry[0].place >= 0, body, first)[1]
 
 
@@ -104,8 +110,9 @@ def _record(marcher: Marcher, stretch: int, point: Point, sweep: _Sweep) -> tupl
     (arrays, build), count = marcher.prepare(values), len(pieces.length)
 
     def step(tape: _Tape) -> _Tape:
-        moved, good = marcher.advance(build(arrays), scales, pieces, tape.last)
-        return _Tape(with_row(tape.cursors, tape.taken, tape.last), tape.taken + good, moved)
+        cursor = marcher.stabilised(build(arrays), scales, pieces, tape.last)
+        moved, good = marcher.advance(build(arrays), scales, pieces, cursor)
+        return _Tape(with_row(tape.cursors, tape.taken, cursor), tape.taken + good, moved)
 
     first = row(sweep.checkpoints, sweep.place)
     blank = _Tape(_repeated(jax.tree.map(jnp.zeros_like, first), stretch), jnp.int32(0), first)

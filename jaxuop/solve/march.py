@@ -2,6 +2,7 @@
 
 import dataclasses
 import enum
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -19,6 +20,9 @@ from .directions import Slopes, Varied, jvp_of_many
 from .exponential import Exponential
 from .steppers import Explicit, Field, Stepper
 from .system import System, Values
+
+# Derivatives may err by this many times the tolerance on the state.
+_SLOPES_LEEWAY = 20
 
 
 class Status(enum.IntEnum):
@@ -39,6 +43,8 @@ class Cursor(NamedTuple):
     elapsed: Scalar
     attempts: Int[Array, ""]
     status: Int[Array, ""]
+    probe: State | None = None
+    """If given, the steps are kept stable. It turns towards the fastest way in which the state relaxes."""
 
     @classmethod
     def at(cls, state: Any, length: Any = np.inf) -> "Cursor":
@@ -104,8 +110,30 @@ class Marcher:
             jnp.where(done, 0, cursor.elapsed + length * good),
             jnp.where(done, 0, cursor.attempts + 1),
             jnp.where(stalled, Status.DIVERGED.value, weary).astype(jnp.int32),
+            cursor.probe,
         )
         return moved, good
+
+    def probing(self, cursor: Cursor) -> Cursor:
+        """The cursor for a run that is differentiated."""
+        return (
+            cursor if np.isinf(self.stepper.stability) else cursor._replace(probe=jnp.ones(len(cursor.state)))
+        )
+
+    def stabilised(self, model: Model, scales: State, pieces: Pieces, cursor: Cursor) -> Cursor:
+        """With a step so short that a disturbance fades, if the cursor has a probe.
+
+        A state at rest has no error to limit its steps, and its derivatives would grow without bound.
+        """
+        if cursor.probe is None:
+            return cursor
+        rate = functools.partial(self.field(model, scales, row(pieces, cursor.piece)), cursor.elapsed)
+        pushed = jax.lax.stop_gradient(jax.jvp(rate, (cursor.state,), (cursor.probe * scales,))[1] / scales)
+        pushed = jnp.where(jnp.isfinite(pushed), pushed, 0)
+        speed = largest(abs(pushed)) + 1e-30
+        # A step of the power method. The offset keeps alive a way that may become the fastest later.
+        length = jnp.minimum(cursor.length, self.stepper.stability / speed)
+        return cursor._replace(length=length, probe=pushed / speed + 1e-3)
 
     def advance(self, model: Model, scales: State, pieces: Pieces, cursor: Cursor) -> tuple[Cursor, Any]:
         """Try one step."""
@@ -121,7 +149,7 @@ class Marcher:
 
         def body(carry: tuple[Cursor, Any]) -> tuple[Cursor, Any]:
             cursor, states = carry
-            moved, _ = self.advance(model, scales, pieces, cursor)
+            moved, _ = self.advance(model, scales, pieces, self.stabilised(model, scales, pieces, cursor))
             return moved, with_row(states, cursor.piece, moved.state)
 
         states = jnp.zeros((len(pieces.length), len(scales)))
@@ -132,11 +160,12 @@ class Marcher:
     ) -> tuple[Cursor, Float[Array, "pieces states"]]:
         """As `run`, piece by piece. Under `vmap`, `run` would copy all its states at every step."""
         arrays, build = self.prepare(values)
+        given = build(arrays), scales, pieces
 
         def cross(cursor: Cursor, piece: Array) -> tuple[Cursor, State]:
             cursor = jax.lax.while_loop(
                 lambda cursor: unfinished(cursor, piece + 1),
-                lambda cursor: self.advance(build(arrays), scales, pieces, cursor)[0],
+                lambda cursor: self.advance(*given, self.stabilised(*given, cursor))[0],
                 cursor,
             )
             return cursor, cursor.state
@@ -155,23 +184,29 @@ class Marcher:
                 return self.step(build(arrays), scales, piece, cursor._replace(state=state))
 
             def push(*direction: Any) -> tuple:
-                return jax.jvp(step, (arrays, cursor.state), direction, has_aux=True)
+                return jax.jvp(step, (arrays, cursor.state), direction)
 
-            return jax.vmap(push, -1, (None, -1, None))(changes, slopes)
+            (after, error), (pushed, drift) = jax.vmap(push, -1, (None, -1))(changes, slopes)
+            return after, pushed, error, drift
 
         def beside_state(piece: Pieces, cursor: Cursor, slopes: Slopes) -> tuple:
             """The same, two or three times faster, for a stepper that takes the slopes as further states."""
             field = self.field(Varied(build, arrays, changes), scales, piece)
             length, ends = next_step(piece, cursor)
             both: Any = (cursor.state, slopes)
-            (after, pushed), (error, _) = self.stepper.step(field, cursor.elapsed, both, length)
-            return self.system.dose(after, piece.dose * ends), pushed, error
+            (after, pushed), (error, drift) = self.stepper.step(field, cursor.elapsed, both, length)
+            return self.system.dose(after, piece.dose * ends), pushed, error, drift
 
         def body(carry: tuple) -> tuple:
             cursor, slopes, records = carry
             piece = row(pieces, cursor.piece)
             step = beside_state if isinstance(self.stepper, Explicit | Exponential) else through_step
-            after, pushed, error = step(piece, cursor, slopes)
+            after, pushed, error, drift = step(piece, cursor, slopes)
+            if np.isfinite(self.stepper.stability):
+                # The slopes' own error does the work of a probe here, and takes far less to compile.
+                sizes = (abs(after) + 0.01 * scales)[:, None]
+                drift = (abs(drift) * sizes / (sizes + abs(slopes))).max(axis=1)
+                error = jnp.maximum(abs(error), drift / _SLOPES_LEEWAY)
             moved, good = self.judge(scales, piece, cursor, after, error)
             slopes = jnp.where(good, pushed, slopes)
             return moved, slopes, with_row(records, cursor.piece, (moved.state, slopes))

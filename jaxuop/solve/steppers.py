@@ -38,6 +38,11 @@ class Stepper(abc.ABC):
     patience: ClassVar[int] = 200_000
     """The most steps between two rows of the inputs, after which the problem counts as too stiff for it."""
 
+    @property
+    def stability(self) -> float:
+        """The most that a step's length times the fastest rate of relaxation may be, for a change to fade."""
+        return np.inf
+
     @abc.abstractmethod
     def step(self, field: Field, elapsed: Scalar, state: State, length: Scalar) -> tuple[State, State]:
         """The state after a step, and its error."""
@@ -74,6 +79,10 @@ class Explicit(Stepper):
 
     error_order = 5
 
+    @property
+    def stability(self) -> float:
+        return 3.2  # At 3.73 a change neither fades nor grows.
+
     def step(self, field: Callable, elapsed: Scalar, state: Any, length: Scalar) -> tuple[Any, Any]:
         def moved(index: Any, sums: Any) -> Any:
             return jax.tree.map(lambda leaf, total: leaf + length * total, state, row(sums, index))
@@ -100,6 +109,13 @@ class Diffrax(Stepper):
 
     error_order = 5
     patience = 20_000
+
+    @property
+    def stability(self) -> float:
+        import diffrax
+
+        # No explicit method of diffrax has a limit under 2.
+        return 1.8 if isinstance(self.solver, diffrax.AbstractERK) else np.inf
 
     def step(self, field: Field, elapsed: Scalar, state: State, length: Scalar) -> tuple[State, State]:
         import diffrax
