@@ -1,6 +1,7 @@
 """How a loop of many tiny steps becomes one fast program, whatever the length of the record."""
 
 import functools
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -126,7 +127,7 @@ def room_for(rows: int, least: int = 256) -> int:
 
 def chunk_size(width: int, most: int) -> int:
     """How many rows of `width` numbers a chunk should have."""
-    return int(np.clip(2 ** int(np.log2(2**19 / width)), 16, most))
+    return min(max(2 ** int(math.log2(2**19 / width)), 16), most)
 
 
 def row(rows: PyTree, index: Any) -> PyTree:

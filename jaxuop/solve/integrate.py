@@ -17,7 +17,7 @@ from .compiled import chunk_size, chunks, each_row, fused, program
 from .derivatives import traced_readings, trajectory
 from .march import Cursor, Marcher, Status
 from .setup import Setup
-from .steppers import Stepper
+from .steppers import Explicit, Stepper
 from .system import System, Values
 
 _NO_STEADY_STATE = (
@@ -45,9 +45,10 @@ def integrate(
     state, scales = setup.beginning
     names, cursor = tuple(setup.model.measurables), Cursor.at(require_start(state))
     parts, done, is_bed = [], 0, isinstance(setup.model.core, Bed)
+    run = _tank_chunk if isinstance(stepper, Explicit) else _other_chunk
     for count, part in chunks(pieces, chunk_size(len(scales), 256 if is_bed else 2048)):
         arguments = (names, setup.values, scales, part, count, cursor)
-        stepper, last, *results = over_a_net(_chunk, setup.system, stepper, *arguments)
+        stepper, last, *results = over_a_net(run, setup.system, stepper, *arguments)
         if last.status != Status.OK:
             time = ends[max(done + last.piece - 1, 0)] + last.elapsed
             raise SimulationError(_diagnose(setup, last, time, scales))
@@ -70,7 +71,6 @@ def read_chunk(
     return each_row(functools.partial(system.read, names), count, (states, inputs), values)
 
 
-@program(static=2)
 def _chunk(
     marcher: Marcher,
     names: tuple[str, ...],
@@ -82,6 +82,10 @@ def _chunk(
 ) -> tuple:
     cursor, states = fused(marcher.run)(values, scales, pieces, count, cursor)
     return cursor, states, read_chunk(marcher.system, names, values, states, pieces.final, count)
+
+
+# A tank's small loop runs a tenth faster fully optimised. The others only take longer to compile.
+_tank_chunk, _other_chunk = jax.jit(_chunk, static_argnums=(0, 1)), program(static=2)(_chunk)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
