@@ -1,7 +1,6 @@
 """The one loop that trains every PINN, stage by stage."""
 
 import functools
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ from ...solve.resolution import as_network
 from ..estimate import Estimate, Estimator, Starts
 from ..methods import PINN
 from ..noise import first_noise, relearn
-from ..problem import Launch, Problem
+from ..problem import Experiment, Launch, Problem
 from ..progress import Progress
 from ..sensitivities import Integrator
 from ..training import NetworkOutput, Trained
@@ -39,7 +38,7 @@ def train(
         estimator = Estimator(problem.until(stage.horizon), chain, progress, stage.max_steps)
         felt |= estimator.felt_at(point)
         if stage is method.stages[-1]:
-            states = functools.partial(_chain_states, problem, estimator.predictors)
+            states = functools.partial(_chain_states, problem, method.network)
             return Trained(
                 *estimator.search(point, starts, seed), felt, functools.partial(_output, problem, states)
             )
@@ -54,10 +53,11 @@ def train(
     return Trained(Estimate(point, evaluation, noise, True), Starts(), felt, output)  # pyright: ignore
 
 
-def _chain_states(problem: Problem, chains: Sequence[Any], place: int, launch: Launch, times: Any) -> Any:
+def _chain_states(problem: Problem, network: Windows, place: int, launch: Launch, times: Any) -> Any:
     """Train the networks over the forecast too, with the parameters held."""
-    pieces, _, rows = problem.experiments[place].signals.pieces(times)
-    chain: Chain = chains[place].over(pieces)
+    experiment: Experiment = problem.experiments[place]
+    pieces, _, rows = experiment.signals.pieces(times)
+    chain = Chain(network, experiment.setup.system, problem.observations.names, pieces)
     solved = np.isfinite(chain(launch)[0][-1]).all()
     return chain.states[rows] if solved else np.full((len(times), len(launch.start)), np.nan)
 

@@ -7,7 +7,6 @@ On a bed the network is separable: products of tanh units in time and, element b
 """
 
 import collections
-import copy
 import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -76,11 +75,6 @@ class Mesh(NamedTuple):
         """Some of the windows."""
         return jax.tree.map(lambda array: array[first:last], self)
 
-    @classmethod
-    def blank(cls, pieces: Pieces, shape: tuple[int, ...]) -> "Mesh":
-        """An untrained network, with weights of this shape, for each piece."""
-        return cls(pieces, np.zeros((len(pieces.length), *shape)), np.ones(len(pieces.length), bool))
-
     def refined(self, excess: Float[np.ndarray, " windows"]) -> "Mesh":
         """With windows cut into equal parts, by their error over the tolerance.
 
@@ -115,8 +109,9 @@ class Chain:
 
     def __call__(self, launch: Launch) -> Readings:
         rows, (start, tangents) = len(self.pieces.length), (launch.start, launch.tangents)
+        blank = np.zeros((rows, self.sweep.units, len(start)))
         size = chunk_size(tangents.state.size, 256)
-        whole = self.mesh or Mesh.blank(self.pieces, (self.sweep.units, len(start)))
+        whole = self.mesh or Mesh(self.pieces, blank, np.ones(rows, bool))
         waiting = collections.deque(
             (whole.part(first, first + size), 0) for first in range(0, len(whole.closes), size)
         )
@@ -146,17 +141,6 @@ class Chain:
         assert self.mesh is not None
         self.states = states[self.mesh.closes]
         return readings[self.mesh.closes], slopes[self.mesh.closes]
-
-    def over(self, pieces: Pieces) -> "Chain":
-        """A chain over other pieces of the same inputs, with these networks for as long as the two agree."""
-        other, count = copy.copy(self), min(len(pieces.length), len(self.pieces.length))
-        other.pieces = pieces
-        if self.mesh is not None:
-            shared = np.append(pieces.length[:count] != self.pieces.length[:count], True).argmax()
-            kept = self.mesh.part(0, np.flatnonzero(self.mesh.closes)[shared - 1] + 1)
-            fresh = Mesh.blank(pieces, self.mesh.weights.shape[1:]).part(int(shared))
-            other.mesh = jax.tree.map(lambda *arrays: np.concatenate(arrays), kept, fresh)
-        return other
 
     def traceable(self) -> Callable[[Launch], Readings]:
         """See `Predictor`. Each call starts from the present windows, with room for a few times as many."""
