@@ -57,7 +57,7 @@ def parity(chain: "Chain", frame: pd.DataFrame, rows: Any) -> "Figure":
         axis.axline((middle, middle), slope=1, color="0.5", linewidth=0.8)
         score = metrics.r2(measured[name], predicted[name])
         axis.set_title(plain(f"{chain.forecasters[name].choice}, R² {score:.3f}"), fontsize="medium")
-        axis.set(xlabel=f"measured {_label(chain, name)}", ylabel="predicted")
+        axis.set(xlabel=f"measured {_label(chain, name)}", ylabel=f"predicted {_label(chain, name)}")
     return figure
 
 
