@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Float
 
 from ..data.signals import Pieces
 from ..physics.model import State
-from .compiled import chunks, fused
+from .compiled import chunks, fused, in_turn
 from .integrate import read_chunk
 from .march import Cursor, Marcher, Status
 from .setup import begin
@@ -78,11 +78,7 @@ def _advance(
 @functools.lru_cache(maxsize=32)
 def _for_all(function: Callable, members: int, *static: Any) -> Callable:
     """`function` for every member, shared out if the devices can have equal shares."""
-    member = functools.partial(function, *static)
-    # A CPU takes them in turn, which keeps the fused kernels.
-    batch = jax.vmap(
-        jax.custom_batching.sequential_vmap(member) if jax.default_backend() == "cpu" else member
-    )
+    batch = jax.vmap(in_turn(functools.partial(function, *static)))
     if jax.local_device_count() == 1 or members % jax.local_device_count():
         return jax.jit(batch)
     mesh = jax.sharding.Mesh(jax.local_devices(), ("members",))

@@ -174,6 +174,11 @@ def each_row(function: Callable[..., PyTree], count: Any, rows: tuple, *shared: 
     return fused(loop)(count, rows, shared)
 
 
+def in_turn(function: Callable) -> Callable:
+    """On a CPU, members in turn keep the fused kernels, and none waits for the slowest one's steps."""
+    return jax.custom_batching.sequential_vmap(function) if jax.default_backend() == "cpu" else function
+
+
 def is_traced(tree: PyTree) -> bool:
     """Whether the values are being traced by a JAX transformation, or the call is inside `jit`."""
     leaves = jax.tree.leaves(tree)

@@ -12,7 +12,7 @@ from jaxtyping import Array, Bool, Float, Int
 from ..physics.model import State
 from ..physics.parameters import Scalar
 from ..physics.stored import joined
-from .compiled import fused, is_traced, largest, program, with_row
+from .compiled import fused, in_turn, is_traced, largest, program, with_row
 from .system import InputVector, System, Values
 
 Columns = Float[Array, "columns states"]
@@ -43,7 +43,7 @@ def _plain(system: System, values: Values, inputs: InputVector) -> State:
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
 @functools.partial(jax.jit, static_argnums=0)
 def _root(system: System, values: Values, inputs: InputVector) -> State:
-    return _in_turn(lambda *causes: _search(system, *causes, with_causes=False)[0])(values, inputs)
+    return in_turn(lambda *causes: _search(system, *causes, with_causes=False)[0])(values, inputs)
 
 
 @_root.defjvp
@@ -60,12 +60,7 @@ def _with_responses(system: System, *causes: Array) -> tuple[State, Float[Array,
             0
         ]  # NaN, if it is
 
-    return _in_turn(find)(*causes)
-
-
-def _in_turn(function: Callable) -> Callable:
-    """On a CPU, members in turn keep the fused kernels, and none waits for the slowest one's steps."""
-    return jax.custom_batching.sequential_vmap(function) if jax.default_backend() == "cpu" else function
+    return in_turn(find)(*causes)
 
 
 def calm_rate(system: System, values: Values, inputs: InputVector) -> Callable[[State], State]:
